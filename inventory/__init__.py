@@ -1,0 +1,1 @@
+"""What we know of the cluster: host lists, transports, hardware facts and history."""

@@ -1,0 +1,1 @@
+"""The command line: presents, and decides nothing."""

@@ -1,0 +1,1 @@
+"""What runs on a node: kernels, their compiler and the agent."""
