@@ -1,0 +1,169 @@
+"""Fixtures for every test; docs/development.md describes them."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests import testbed
+
+WHY_NO_TESTBED = pytest.StashKey[str]()
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=50,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and every command under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        testbed.enter_network_namespace()
+    except testbed.TestbedError as error:
+        config.stash[WHY_NO_TESTBED] = str(error)
+
+
+def forbid_skip_in_ci(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"CI=true allows no skips. {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return forbid_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return forbid_skip_in_ci((yield))
+
+
+@pytest.fixture(autouse=True)
+def _private_user_folders(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("NODESCOPE_DB", str(tmp_path / "history.db"))
+    for kind in ("data", "config", "state"):
+        monkeypatch.setenv(f"XDG_{kind.upper()}_HOME", str(tmp_path / kind))
+    # Shared, so that each kernel is compiled only once.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture(scope="session")
+def need():
+    """`need("qemu-aarch64", ...)` skips the test unless these programs are installed."""
+
+    def skip_without(*programs):
+        if missing := [name for name in programs if not shutil.which(name)]:
+            pytest.skip(f"needs {', '.join(missing)}")
+
+    return skip_without
+
+
+@pytest.fixture(scope="session")
+def python36():
+    """The path of a real Python 3.6."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    chosen = os.environ.get("NODESCOPE_TEST_PYTHON36")
+    others = ["python3.6", *sorted(pyenv.glob("versions/3.6*/bin/python3.6"))]
+    # Ask each, because a pyenv shim is on PATH even when it refuses to run.
+    ask = "import sys; assert sys.version_info[:2] == (3, 6); print(sys.executable)"
+    for candidate in [chosen] if chosen else others:
+        with contextlib.suppress(OSError, testbed.TestbedError):
+            return testbed.run(candidate, "-c", ask).strip()
+    if chosen:
+        pytest.fail(f"NODESCOPE_TEST_PYTHON36={chosen} is not a Python 3.6")
+    pytest.skip("needs Python 3.6: put python3.6 on PATH or set NODESCOPE_TEST_PYTHON36")
+
+
+@pytest.fixture(scope="session")
+def may_start_clusters(pytestconfig, need):
+    """Skips the test where a Cluster cannot start."""
+    if reason := pytestconfig.stash.get(WHY_NO_TESTBED, None):
+        pytest.skip(reason)
+    need(*testbed.PROGRAMS)
+
+
+@pytest.fixture(scope="session")
+def _running_cluster(may_start_clusters, tmp_path_factory):
+    with testbed.Cluster(tmp_path_factory.mktemp("cluster"), 4) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def _running_distinct_cluster(may_start_clusters, tmp_path_factory):
+    with testbed.Cluster(tmp_path_factory.mktemp("distinct"), 4, distinct=True) as running:
+        yield running
+
+
+@pytest.fixture
+def cluster(_running_cluster):
+    """Four nodes that share one boot id."""
+    yield _running_cluster
+    _running_cluster.reset()
+
+
+@pytest.fixture
+def distinct_cluster(_running_distinct_cluster):
+    """Four nodes that pass for separate machines."""
+    yield _running_distinct_cluster
+    _running_distinct_cluster.reset()
+
+
+class Finished(subprocess.CompletedProcess):
+    @property
+    def json(self):
+        try:
+            return json.loads(self.stdout)
+        except ValueError:
+            pytest.fail(f"no JSON, status {self.returncode}:\n{self.stdout}\n{self.stderr}")
+
+
+class Cli:
+    """Runs nodescope as a user would. `env` adds to the environment; `cwd` defaults to tmp_path."""
+
+    def __init__(self, folder, cleanup):
+        self._folder, self._cleanup = folder, cleanup
+
+    def __call__(self, *args, input=None, cwd=None, env=None, timeout=120):
+        process = self.start(*args, cwd=cwd, env=env)
+        stdout, stderr = process.communicate(input, timeout)
+        return Finished(process.args, process.returncode, stdout, stderr)
+
+    def start(self, *args, cwd=None, env=None, **popen_options):
+        """Start it in its own process group, with text pipes unless `popen_options` differ."""
+        defaults = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | {"text": True}
+        process = subprocess.Popen(
+            [sys.executable, "-m", "nodescope", *map(str, args)],
+            cwd=cwd or self._folder,
+            # Wide, so that no message is wrapped in the middle of what a test looks for.
+            env={**os.environ, "COLUMNS": "200", **(env or {})},
+            start_new_session=True,
+            **(defaults | popen_options),
+        )
+        self._cleanup.callback(self._end, process)
+        return process
+
+    @staticmethod
+    def _end(process):
+        with contextlib.suppress(BrokenPipeError), process:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def cli(tmp_path):
+    with contextlib.ExitStack() as cleanup:
+        yield Cli(tmp_path, cleanup)
