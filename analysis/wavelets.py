@@ -1,0 +1,179 @@
+"""Split a series' variance by time scale, with a maximal-overlap Haar transform."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nodescope.analysis.arrays import Floats, as_floats, as_series
+
+MIN_SAMPLES = 8  # With fewer, a standard deviation is uncertain by more than a quarter.
+GAP_RATIO = 4  # A pause this many times the closest spacing ends a burst; timer jitter does not.
+
+
+@dataclass(frozen=True, eq=False)
+class Variability:
+    """`bands` holds the variance at each of `scales`, finest first.
+
+    `score` is the standard deviation over the mean magnitude, or None with too few samples.
+    """
+
+    bands: Floats
+    scales: Floats
+    score: float | None
+    _share_left: Floats = field(repr=False)  # Of the variance, in an average over each scale.
+
+    def swing(self, duration: float) -> float | None:
+        """The relative standard deviation left in an average over `duration`, in scales' unit."""
+        length = as_floats(duration, "duration")
+        if length.ndim or not length >= 0:
+            raise ValueError(f"duration must be one number, zero or more, not {duration!r}")
+        if not self.score or length == 0:
+            return self.score
+        # Independent noise fades as 1 / duration, so interpolating on that axis is exact for it.
+        timed = self.scales > 0
+        rates = np.append(1 / self.scales[timed], 0)
+        shares = np.append(self._share_left[timed], 0)
+        return self.score * math.sqrt(np.interp(1 / float(length), rates[::-1], shares[::-1]))
+
+    def __str__(self) -> str:
+        return "not enough data" if self.score is None else f"{self.score:.1%}"
+
+
+class _Points(NamedTuple):
+    """Samples, or the bursts that they have been merged into."""
+
+    times: Floats
+    means: Floats
+    counts: Floats
+    jitter: Floats  # The sum of squares that each mean owes to noise inside its own burst.
+
+
+class _Pieces(NamedTuple):
+    """Sums of squares, one for each level of each burst."""
+
+    scales: Floats
+    counts: Floats
+    energy: Floats
+    lasting: Floats  # `energy`, with the jitter in bursts' means moved back to its own scale.
+
+
+def variability(values: ArrayLike, *, times: ArrayLike | None = None) -> Variability:
+    """Decompose (n_samples,) values; NaN is a missing sample. `times` are in seconds."""
+    series = as_series(values, "values")
+    present = ~np.isnan(series)
+    seconds = None if times is None else as_series(times, "times")
+    if seconds is not None:
+        if len(seconds) != len(series):
+            raise ValueError(f"there are {len(seconds)} times for {len(series)} values")
+        seconds = seconds[present]
+        if np.isnan(seconds).any():
+            raise ValueError("times must not be missing where there is a value")
+    series = series[present]
+    if len(series) < MIN_SAMPLES:
+        return Variability(np.empty(0), np.empty(0), None, np.empty(0))
+
+    magnitude = float(np.abs(series).mean()) or 1.0
+    series -= series.min()  # Unlike the mean, this leaves a constant series exactly zero.
+    series /= magnitude
+    if seconds is None:
+        energy = lasting = _haar_energy(series[None] - series.mean())[0]
+        scales = np.exp2(np.arange(len(energy), dtype=np.float64))
+    else:
+        order = np.argsort(seconds, kind="stable")
+        scales, _, energy, lasting = _by_octave(_split_bursts(seconds[order], series[order]))
+
+    total = float(energy.sum())
+    share_left = np.cumsum(lasting[::-1])[::-1] / (total or 1)
+    share_left[0] = 1
+    return Variability(
+        bands=energy / len(series) * magnitude * magnitude,
+        scales=scales,
+        score=(total / len(series)) ** 0.5,
+        _share_left=np.minimum.accumulate(share_left).clip(0),
+    )
+
+
+def _haar_energy(rows: Floats) -> Floats:
+    """Map (n_rows, n) centred series to (n_rows, floor(log2 n)) sums of squares, finest first."""
+    import pywt  # Slow to import, and not every command needs it.
+
+    n_rows, length = rows.shape
+    energy = np.empty((n_rows, length.bit_length() - 1))
+    pairs = np.empty((n_rows, length, 2))
+    haar = pywt.Wavelet("haar")
+    for level in range(energy.shape[1]):
+        # pywt.swt needs a multiple of 2**levels samples, and padding would add variance. Pairing
+        # each sample with the one a lag later, round the circle, gives the same for any length.
+        lag = 1 << level
+        pairs[:, :, 0] = rows
+        pairs[:, :-lag, 1] = rows[:, lag:]
+        pairs[:, -lag:, 1] = rows[:, :lag]
+        smooth, detail = pywt.dwt(pairs.ravel(), haar, mode="periodization")
+        rows, detail = smooth.reshape(rows.shape), detail.reshape(rows.shape)
+        # Every sample is in two pairs, so each level doubles the energy.
+        energy[:, level] = np.einsum("ij,ij->i", detail, detail) / (2 * lag)
+    energy[:, -1] += np.einsum("ij,ij->i", rows, rows) / (2 * lag)
+    return energy
+
+
+def _split_bursts(times: Floats, values: Floats) -> _Pieces:
+    """Decompose each burst, then the series of bursts' means, and so on until one is left."""
+    points = _Points(times - times[0], values, np.ones(len(values)), np.zeros(len(values)))
+    pieces = []
+    while len(points.times) > 1:
+        gaps = np.diff(points.times)
+        starts = np.flatnonzero(np.append(True, gaps > GAP_RATIO * gaps.min()))
+        lengths = np.diff(starts, append=len(points.times))
+        merged = _Points(*(column[starts] for column in points))
+        for length in np.unique(lengths[lengths > 1]):
+            chosen = np.flatnonzero(lengths == length)
+            members = starts[chosen, None] + np.arange(length)
+            bursts = _Points(*(column[members] for column in points))
+            piece, summary = _decompose(bursts, is_last=len(starts) == 1)
+            pieces.append(piece)
+            for column, new in zip(merged, summary, strict=True):
+                column[chosen] = new
+        points = merged
+    return _Pieces(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def _decompose(bursts: _Points, *, is_last: bool) -> tuple[_Pieces, _Points]:
+    """Map (n_bursts, length) points to their pieces, and to one point for each burst."""
+    length = bursts.means.shape[1]
+    counts = bursts.counts.sum(1)
+    means = (bursts.counts * bursts.means).sum(1) / counts
+    within = (bursts.counts * (bursts.means - means[:, None]) ** 2).sum(1)
+
+    # The transform weighs all points alike, so it gives the shares and `within` gives the total.
+    energy = _haar_energy(bursts.means - bursts.means.mean(1, keepdims=True))
+    unweighted = energy.sum(1)
+    energy *= (within / np.where(unweighted > 0, unweighted, 1))[:, None]
+
+    lags = 2.0 ** np.arange(energy.shape[1])
+    white = length / (2 * lags)  # How independent noise of unit variance falls into the levels.
+    white[-1] += length - 1 - white.sum()
+    lasting = energy - bursts.jitter.mean(1, keepdims=True) * white
+    jitter = within / (length - 1)
+    if not is_last:
+        lasting[:, -1] += jitter
+
+    first, span = bursts.times[:, 0], bursts.times[:, -1] - bursts.times[:, 0]
+    scales = np.outer(span / (length - 1), lags)
+    pieces = _Pieces(scales.ravel(), counts.repeat(len(lags)), energy.ravel(), lasting.ravel())
+    return pieces, _Points(first + span / 2, means, counts, jitter)
+
+
+def _by_octave(pieces: _Pieces) -> _Pieces:
+    """Pool pieces of like scale. An octave that holds none gets no band."""
+    timed = pieces.scales > 0  # Samples that share one time form a band of scale zero.
+    octaves = np.full(len(timed), -np.inf)
+    if timed.any():
+        usual = pieces.scales[np.argmax(pieces.counts * timed)]
+        octaves[timed] = np.rint(np.log2(pieces.scales[timed] / usual))
+    band = np.unique(octaves, return_inverse=True)[1]
+    weighted = pieces._replace(scales=pieces.scales * pieces.counts)
+    pooled = _Pieces(*(np.bincount(band, column).astype(np.float64) for column in weighted))
+    return pooled._replace(scales=pooled.scales / pooled.counts)
