@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+TEST_PACKAGES := openssh-server openssh-client iproute2 nftables qemu-user binutils \
+	binutils-aarch64-linux-gnu gcc tcsh netcat-openbsd git
+BENCHMARK_PACKAGES := likwid iperf3 sockperf
+
+.PHONY: run test lint benchmark-tools constraints
+
+run: .venv/installed
+	$(BIN)/nodescope probe --transport local
+
+test: .venv/installed-dev
+	@scripts/install-packages $(TEST_PACKAGES)
+	NODESCOPE_TEST_PYTHON36="$$(scripts/find-python36 .venv/python36)" $(BIN)/pytest $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark-tools: .venv/installed-dev
+	@scripts/install-packages $(TEST_PACKAGES) $(BENCHMARK_PACKAGES)
+
+constraints: .venv/installed-dev
+	{ head -n 1 constraints.txt; $(BIN)/pip freeze --all --exclude-editable --exclude pip; } >$@.new
+	mv $@.new constraints.txt
+
+# pip, not python: a venv that failed for want of ensurepip has the one and not the other.
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e .
+	@touch $@
+
+# The install tests build the package with no network, so they need its build backend here.
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) setuptools -e '.[dev]'
+	@touch $@ .venv/installed
