@@ -9,6 +9,7 @@ from nodescope.analysis.arrays import Floats
 
 FAMILY_DISTANCE = 0.3  # Nodes whose probes differ by less than about 30% tend to behave alike.
 UNPROBED_SPREAD = 0.5  # A node without probes is taken to be within about 1.6 times the average.
+SPREAD_FLOOR = 0.2  # Keeps the noise in a nearly constant metric from being magnified.
 FILL_ROUNDS = 20
 
 
@@ -30,8 +31,12 @@ def likeness(log_speeds: Floats) -> Likeness:
     for _ in range(FILL_ROUNDS):
         typical = np.nansum(log_speeds - speed[:, None], 0) / known.sum(0).clip(1)
         speed = np.nansum(log_speeds - typical, 1) / known.sum(1).clip(1)
-    mix = np.nan_to_num(log_speeds - typical - speed[:, None]) / np.sqrt(n_metrics)
+    filled = np.where(known, log_speeds - typical, speed[:, None])
 
-    family = Matern(FAMILY_DISTANCE, nu=1.5)(mix + speed[:, None] / np.sqrt(n_metrics))
+    # Even out the metrics, or the most erratic one would decide which nodes are alike.
+    weights = 1 / np.hypot(filled.std(0), SPREAD_FLOOR)
+    features = filled * weights / weights.mean() / np.sqrt(n_metrics)
+    mix = features - features.mean(1, keepdims=True)
+    family = Matern(FAMILY_DISTANCE, nu=1.5)(features)
     kernels = np.stack([np.outer(speed, speed), mix @ mix.T, family, np.eye(n_nodes)])
     return Likeness(speed, (UNPROBED_SPREAD * (1 - known.mean(1))) ** 2, kernels)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import ndtri, stdtrit
 
 from nodescope.analysis.arrays import Floats, Indices
 from nodescope.analysis.likeness import Likeness, likeness
@@ -30,8 +31,8 @@ LEVEL_VARIANCE = 100.0  # Wide enough to leave a workload's level to its runs.
 PRIOR_EXPONENTS = np.array([1.0, -0.5, 1.0])
 EXPONENT_VARIANCES = np.square([0.5, 0.4, 0.3])
 
-WILD_Z = 3.0  # A run further than this from what the others predict loses weight.
-PRIOR_RUNS = 4  # A workload needs this many runs before its own scatter counts for half.
+WILD_Z = 2.5  # A run this many deviations from what the others predict starts to lose weight.
+PRIOR_RUNS = 8  # A workload needs this many runs before its own scatter counts for half.
 REWEIGHT_ROUNDS = 6
 MAX_RUNS = 500  # For each workload, since the cost is cubic. Each node's latest is always kept.
 MAX_TUNING_RUNS = 300  # Enough for nine variances.
@@ -121,9 +122,11 @@ class _Posterior:
         own = each.scatter * (np.diag(self.own) + self.noise)
         shared = np.diag(self.covariance) - 2 * (cross @ inverse * with_runs).sum(1)
         slopes = (each.conditions * EXPONENT_VARIANCES).T
+        # The scatter is itself an estimate, so intervals follow Student's t.
+        widen = (stdtrit(PRIOR_RUNS + len(each.nodes) - 1, 0.95) / ndtri(0.95)) ** 2
         return Fit(
             mean=each.level - self.speed + self.effect + cross @ weights,
-            variance=(LEVEL_VARIANCE + own + shared - explained(cross)).clip(0),
+            variance=widen * (LEVEL_VARIANCE + own + shared - explained(cross)).clip(0),
             # A condition that no run states has no reference point, so it has no effect.
             exponents=each.stated * (PRIOR_EXPONENTS + slopes @ weights),
             exponent_variance=each.stated * (EXPONENT_VARIANCES - explained(slopes)).clip(0),

@@ -128,7 +128,7 @@ def _split_bursts(times: Floats, values: Floats) -> _Pieces:
         starts = np.flatnonzero(np.append(True, gaps > GAP_RATIO * gaps.min()))
         lengths = np.diff(starts, append=len(points.times))
         merged = _Points(*(column[starts] for column in points))
-        for length in np.unique(lengths[lengths > 1]):
+        for length in np.flatnonzero(np.bincount(lengths[lengths > 1])):
             chosen = np.flatnonzero(lengths == length)
             members = starts[chosen, None] + np.arange(length)
             bursts = _Points(*(column[members] for column in points))
