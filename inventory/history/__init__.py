@@ -1,0 +1,1 @@
+"""The stored measurements, facts and runs."""

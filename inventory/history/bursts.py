@@ -1,0 +1,124 @@
+"""Storing measurements, and reading them back."""
+
+import json
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+import sqlalchemy as sa
+
+from nodescope.inventory.history.database import History
+from nodescope.inventory.history.nodes import node_id, node_ids
+from nodescope.inventory.history.schema import bursts, nodes, series
+from nodescope.inventory.records import Burst, Latest, Reason, Sample, SeriesKey, Sighting
+
+_SAMPLE = struct.Struct("<fff")
+_KEY = [series.c[field.name] for field in fields(SeriesKey)]
+RECENT_BURSTS = 48
+PAGE_ROWS = 5000
+
+# Given a series' recent bursts, oldest first: its swing at each of SWING_DURATIONS_S.
+Swings = Callable[[Sequence[Burst]], Sequence[float] | None]
+
+
+def record_bursts(history: History, seen: Sighting, new: Iterable[Burst], swings: Swings) -> None:
+    with history.writing() as connection:
+        owner = node_id(connection, history.cluster, seen.name, seen.facts)
+        for burst in new:
+            key = {"node_id": owner, **asdict(burst.key)}
+            found = connection.scalar(sa.select(series.c.id).filter_by(**key))
+            if found is None:
+                row = key | {"unit": burst.unit, "higher_is_better": burst.higher_is_better}
+                found = connection.scalar(series.insert().returning(series.c.id), row)
+            connection.execute(bursts.insert(), {"series_id": found, **_burst_row(burst)})
+            recent = _JOINED.where(series.c.id == found).order_by(bursts.c.time.desc())
+            rows = connection.execute(recent.limit(RECENT_BURSTS)).all()
+            swing = swings([_burst(row) for row in reversed(rows)])
+            state = {"time": burst.time, "capacity": burst.capacity}
+            if burst.quiet and not burst.wrong:
+                state |= {"quiet_time": burst.time, "quiet_capacity": burst.capacity}
+            update = series.update().where(series.c.id == found)
+            connection.execute(update, state | {"swings": swing and json.dumps(swing)})
+
+
+def _burst_row(burst: Burst) -> dict[str, Any]:
+    names = ("time", "reason", "capacity", "delivered", "variability", "quiet", "cpu_share", "note")
+    row = {name: getattr(burst, name) for name in names}
+    row["warmups"] = len(burst.warmup)
+    row["samples"] = b"".join(_SAMPLE.pack(*s) for s in burst.warmup + burst.samples) or None
+    if burst.load:
+        row |= {name: getattr(burst.load, name) for name in ("busy", "host_busy", "steal", "quota")}
+        row["cpus_allowed"] = burst.load.cpus
+    return row
+
+
+_JOINED = sa.select(
+    *_KEY, series.c.unit, series.c.higher_is_better, bursts, nodes.c.name
+).select_from(bursts.join(series).join(nodes))
+
+
+def _burst(row: Any) -> Burst:
+    samples = tuple(map(Sample._make, _SAMPLE.iter_unpack(row.samples or b"")))
+    return Burst(
+        SeriesKey(*row[: len(_KEY)]),
+        row.unit,
+        row.higher_is_better,
+        row.time,
+        row.capacity,
+        row.delivered,
+        row.variability,
+        row.quiet,
+        row.cpu_share,
+        note=row.note or "",
+        reason=Reason(row.reason),
+        warmup=samples[: row.warmups or 0],
+        samples=samples[row.warmups or 0 :],
+    )
+
+
+def read_bursts(
+    history: History,
+    names: Collection[str] | None = None,
+    probes: Collection[str] | None = None,
+    since: float | None = None,
+    until: float | None = None,
+) -> Iterator[tuple[str, Burst]]:
+    """Bursts with their nodes' names, in the order stored.
+
+    Read a page at a time, so that a slow consumer never holds the lock against writers.
+    """
+    query = _JOINED.where(nodes.c.cluster == history.cluster).order_by(bursts.c.id).limit(PAGE_ROWS)
+    if names is not None:
+        with history.reading() as connection:
+            known = node_ids(connection, history.cluster)
+        ids = [known[name] for name in names if name in known]
+        query = query.where(nodes.c.id.in_(sa.bindparam("ids", ids, literal_execute=True)))
+    if probes is not None:
+        query = query.where(series.c.probe.in_(probes))
+    if since is not None:
+        query = query.where(bursts.c.time >= since)
+    if until is not None:
+        query = query.where(bursts.c.time <= until)
+    last = 0
+    while True:
+        with history.reading() as connection:
+            rows = connection.execute(query.where(bursts.c.id > last)).all()
+        yield from ((row.name, _burst(row)) for row in rows)
+        if len(rows) < PAGE_ROWS:
+            return
+        last = rows[-1].id
+
+
+def latest_states(history: History, probes: Collection[str]) -> dict[str, list[Latest]]:
+    """By each node's main name: the present state of its series for these probes."""
+    state = ("higher_is_better", "time", "capacity", "quiet_time", "quiet_capacity", "swings")
+    query = sa.select(nodes.c.name, *_KEY, *(series.c[name] for name in state)).join(nodes)
+    wanted = query.where(nodes.c.cluster == history.cluster, series.c.probe.in_(probes))
+    found = defaultdict(list)
+    with history.reading() as connection:
+        for name, *values, swings in connection.execute(wanted):
+            key, rest = SeriesKey(*values[: len(_KEY)]), values[len(_KEY) :]
+            found[name].append(Latest(key, *rest, swings and tuple(json.loads(swings))))  # type: ignore[call-arg]
+    return found

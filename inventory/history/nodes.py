@@ -1,0 +1,105 @@
+"""Who the nodes are, what they consist of, and how they were last found."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from nodescope.inventory.facts import Facts
+from nodescope.inventory.history.database import History
+from nodescope.inventory.history.schema import aliases, facts, loads, nodes
+from nodescope.inventory.load import Load
+from nodescope.inventory.records import Sighting
+
+_UPDATE_NODE = nodes.update().where(nodes.c.id == sa.bindparam("node"))
+
+
+def node_ids(connection: sa.Connection, cluster: str) -> dict[str, int]:
+    """Every name and alias."""
+    query = sa.select(aliases.c.name, aliases.c.node_id).where(aliases.c.cluster == cluster)
+    return {name: node for name, node in connection.execute(query)}
+
+
+def node_id(connection: sa.Connection, cluster: str, name: str, seen: Facts | None = None) -> int:
+    """The node with this name, which is added if it is new."""
+    named = (aliases.c.cluster == cluster) & (aliases.c.name == name)
+    found = connection.scalar(sa.select(aliases.c.node_id).where(named))
+    if found is not None:
+        return int(found)
+    if seen:
+        # Clones can share an identity, but not a boot.
+        same = (nodes.c.identity == seen.identity) & (nodes.c.boot_id == seen.boot_id)
+        found = connection.scalar(sa.select(nodes.c.id).where(same, nodes.c.cluster == cluster))
+    if found is None:
+        added = nodes.insert().values(cluster=cluster, name=name).returning(nodes.c.id)
+        found = connection.execute(added).scalar_one()
+    connection.execute(aliases.insert().values(cluster=cluster, name=name, node_id=found))
+    return int(found)
+
+
+def record_sightings(history: History, sightings: Iterable[Sighting]) -> None:
+    """A name that has never answered is not stored, so that a typing mistake is not remembered."""
+    with history.writing() as connection:
+        known = node_ids(connection, history.cluster)
+        documents = _latest_documents(connection, history.cluster)
+        for seen in sightings:
+            node, state = known.get(seen.name), _status_row(seen)
+            if seen.facts and seen.load:
+                node = node or node_id(connection, history.cluster, seen.name, seen.facts)
+                state |= {"identity": seen.facts.identity, "boot_id": seen.facts.boot_id}
+                state["seen_time"] = seen.time
+                row = {"node_id": node, "time": seen.time}
+                document = json.dumps(seen.facts.describe(seen.load), sort_keys=True)
+                if document != documents.get(node):
+                    documents[node] = document
+                    connection.execute(facts.insert(), row | {"document": document})
+                connection.execute(loads.insert(), row | _load_row(seen.load))
+            if node:
+                connection.execute(_UPDATE_NODE, state | {"node": node})
+
+
+def _status_row(seen: Sighting) -> dict[str, Any]:
+    status, cause = (seen.error.status, seen.error.cause) if seen.error else ("ok", None)
+    return {"status": status, "error": cause, "status_time": seen.time}
+
+
+def _load_row(load: Load) -> dict[str, Any]:
+    names = ("busy", "host_busy", "demand", "steal", "free_bytes", "quota", "load_average")
+    return {n: getattr(load, n) for n in names} | {"share": load.share(), "cpus_allowed": load.cpus}
+
+
+def _latest_documents(connection: sa.Connection, cluster: str) -> dict[int, str]:
+    newest = sa.select(sa.func.max(facts.c.id)).join(nodes).where(nodes.c.cluster == cluster)
+    query = sa.select(facts.c.node_id, facts.c.document).where(
+        facts.c.id.in_(newest.group_by(facts.c.node_id).correlate(None))
+    )
+    return {node: document for node, document in connection.execute(query)}
+
+
+def reachable_names(history: History) -> Sequence[str]:
+    """The nodes that we have connected to, oldest first."""
+    query = sa.select(nodes.c.name).where(
+        nodes.c.cluster == history.cluster, nodes.c.seen_time.is_not(None)
+    )
+    with history.reading() as connection:
+        return connection.scalars(query.order_by(nodes.c.id)).all()
+
+
+def main_names(history: History) -> dict[str, str]:
+    """For every name and alias, the name that its node was first known by."""
+    query = sa.select(aliases.c.name, nodes.c.name).join(nodes)
+    with history.reading() as connection:
+        rows = connection.execute(query.where(aliases.c.cluster == history.cluster))
+        return {alias: name for alias, name in rows}
+
+
+def fact_changes(history: History) -> dict[str, list[tuple[float, dict[str, Any]]]]:
+    """Each node's facts as they stood from each time on, oldest first."""
+    query = sa.select(nodes.c.name, facts.c.time, facts.c.document).join(nodes)
+    found: dict[str, list[tuple[float, dict[str, Any]]]] = {}
+    with history.reading() as connection:
+        ours = query.where(nodes.c.cluster == history.cluster).order_by(facts.c.id)
+        for name, time, document in connection.execute(ours):
+            found.setdefault(name, []).append((time, json.loads(document)))
+    return found

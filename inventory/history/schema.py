@@ -1,0 +1,136 @@
+"""The tables. docs/history.md describes every column, and a change here raises VERSION."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+VERSION = 1
+metadata = MetaData()
+
+_Id = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers only INTEGER keys by itself.
+
+
+def _id() -> Column[Any]:
+    return Column("id", _Id, primary_key=True)
+
+
+def _owner(name: str, table: str) -> Column[Any]:
+    return Column(name, _Id, ForeignKey(f"{table}.id", ondelete="CASCADE"), nullable=False)
+
+
+def _required(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def _optional(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
+
+
+version = Table("nodescope_schema", metadata, Column("version", Integer, nullable=False))
+
+nodes = Table(
+    "nodes",
+    metadata,
+    _id(),
+    *_required(Text, "cluster", "name"),
+    *_optional(Text, "identity", "boot_id", "status", "error"),
+    *_optional(Double, "status_time", "seen_time"),
+    UniqueConstraint("cluster", "name"),
+    Index("nodes_by_identity", "identity"),
+)
+
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _owner("node_id", "nodes"),
+)
+
+facts = Table(
+    "facts",
+    metadata,
+    _id(),
+    _owner("node_id", "nodes"),
+    *_required(Double, "time"),
+    *_required(Text, "document"),
+    Index("facts_by_node", "node_id", "id"),
+)
+
+KEY_COLUMNS = ("probe", "kernel_version", "isa", "size_bytes", "threads", "cpus", "peer", "scope")
+series = Table(
+    "series",
+    metadata,
+    _id(),
+    _owner("node_id", "nodes"),
+    *_required(Text, "probe", "isa", "cpus", "peer", "scope", "unit"),
+    *_required(BigInteger, "kernel_version", "size_bytes", "threads"),
+    *_required(Boolean, "higher_is_better"),
+    # The latest state, kept here so that ranking reads one row a series.
+    *_optional(Double, "time", "capacity", "quiet_time", "quiet_capacity"),
+    *_optional(Text, "swings"),
+    UniqueConstraint("node_id", *KEY_COLUMNS),
+)
+
+bursts = Table(
+    "bursts",
+    metadata,
+    _id(),
+    _owner("series_id", "series"),
+    *_required(Double, "time"),
+    *_required(Text, "reason"),
+    *_optional(Double, "capacity", "delivered", "variability"),
+    *_required(Boolean, "quiet"),
+    *_optional(Double, "cpu_share", "busy", "host_busy", "steal", "quota"),
+    *_optional(Integer, "cpus_allowed", "warmups"),
+    *_optional(Text, "note"),
+    Column("samples", LargeBinary),
+    Index("bursts_by_series", "series_id", "time"),
+    sqlite_autoincrement=True,  # Ids are never reused, so a reader can follow them.
+)
+
+loads = Table(
+    "loads",
+    metadata,
+    _id(),
+    _owner("node_id", "nodes"),
+    *_required(Double, "time", "busy", "host_busy", "demand", "steal", "share"),
+    *_required(BigInteger, "cpus_allowed", "free_bytes"),
+    *_optional(Double, "quota", "load_average"),
+    Index("loads_by_node", "node_id", "time"),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _id(),
+    _owner("node_id", "nodes"),
+    *_required(Text, "workload", "outcome"),
+    *_required(Double, "time"),
+    *_required(Integer, "cores"),
+    *_optional(Double, "input_size", "load", "seconds", "cpu_seconds"),
+    *_optional(Integer, "exit_status"),
+    *_optional(Text, "login", "arguments"),
+    Index("runs_by_workload", "workload", "time"),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    *_required(Double, "time"),
+    *_required(Text, "document"),
+)

@@ -1,0 +1,91 @@
+"""What others were doing on a node, and what that leaves for one more job."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nodescope.inventory.errors import number
+
+FULL = 0.85  # Past this share of the node, used time no longer tells how many are waiting.
+NICED_WEIGHT = 0.1  # What a thread at the usual `nice` level of 10 takes from a normal one.
+SPIN_WEIGHT = 1 / 3  # A short spin is direct evidence, but noisy and a little flattering.
+
+
+@dataclass(frozen=True)
+class Load:
+    """CPU figures are in cores, and leave out the agent's own use."""
+
+    cpus: int  # Allowed to us.
+    quota: float | None
+    period_s: float | None
+    busy: float
+    host_busy: float  # More than `busy` where the node is a container with neighbours.
+    niced: float
+    steal: float  # The share of time that the hypervisor withheld.
+    running: float | None  # Runnable threads, where they were counted.
+    running_in_quota: float | None
+    load_average: float | None
+    memory_limit_bytes: int | None
+    free_bytes: int
+    spin: float | None = None  # The share of a CPU that a busy thread got, where that was tried.
+
+    @property
+    def cores(self) -> float:
+        return min(self.cpus, self.quota or math.inf)
+
+    @property
+    def threads(self) -> int:
+        """The most threads worth starting."""
+        return math.ceil(self.cores - 1e-6)
+
+    @property
+    def demand(self) -> float:
+        """The cores that others would take from a job of normal priority."""
+        weight = 1 - (1 - NICED_WEIGHT) * min(1.0, self.niced / self.busy) if self.busy else 1.0
+        full = self.busy >= FULL * self.cpus
+        return weight * (max(self.busy, self.running or 0) if full else self.busy)
+
+    def share(self, threads: int = 1) -> float:
+        """The part of a core that each of so many busy threads can expect now."""
+        counted = self._counted_share(threads)
+        if self.spin:
+            counted *= (self.spin / self._counted_share(1)) ** SPIN_WEIGHT
+        return min(1.0, counted) * (1 - min(self.steal, 0.9))
+
+    def _counted_share(self, threads: int) -> float:
+        share = min(1.0, self.cpus / (self.demand + threads))
+        if self.quota:
+            share = min(share, self.quota / (self._rivals_in_quota() + threads))
+        return share
+
+    def _rivals_in_quota(self) -> float:
+        # A thread caught waking up is no rival: believe the count only as far as time was used.
+        assert self.quota
+        return (self.running_in_quota or 0) * min(1.0, self.busy / (0.5 * self.cores))
+
+    @property
+    def contended(self) -> bool:
+        """Whether one more thread would have to share with others."""
+        return self._counted_share(1) < 0.8 * min(1.0, self.cores)
+
+
+def parse_load(reply: Mapping[str, Any]) -> Load:
+    def maybe(name: str) -> float | None:
+        return None if reply[name] is None else number(reply[name])
+
+    limit = maybe("memory_limit_bytes")
+    return Load(
+        cpus=max(1, int(number(reply["cpus"], 1 << 14))),
+        quota=maybe("quota"),
+        period_s=reply["period_s"] and number(reply["period_s"], 1),
+        busy=number(reply["busy"]),
+        host_busy=number(reply["host_busy"]),
+        niced=number(reply["niced"]),
+        steal=number(reply["steal"]),
+        running=maybe("running"),
+        running_in_quota=maybe("running_in_quota"),
+        load_average=maybe("load_average"),
+        memory_limit_bytes=None if limit is None else int(limit),
+        free_bytes=int(number(reply["free_bytes"])),
+    )

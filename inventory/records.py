@@ -1,0 +1,121 @@
+"""What the history holds."""
+
+import statistics
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from nodescope.inventory.errors import NodeError
+from nodescope.inventory.facts import Facts
+from nodescope.inventory.load import Load
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One attempt to look at a node."""
+
+    name: str
+    time: float
+    facts: Facts | None = None
+    load: Load | None = None
+    error: NodeError | None = None
+
+
+class Reason(StrEnum):
+    ASKED = "asked"
+    SCHEDULED = "scheduled"
+    CONFIRMING = "confirming"
+
+
+@dataclass(frozen=True)
+class SeriesKey:
+    """With the node, all that must be equal for two measurements to be comparable."""
+
+    probe: str
+    kernel_version: int = 0
+    isa: str = ""
+    size_bytes: int = 0
+    threads: int = 0
+    cpus: str = ""
+    peer: str = ""
+    scope: str = ""  # The part measured, if not the whole: an interface, disk, NUMA node or core.
+
+
+class Sample(NamedTuple):
+    """Work is scaled so that work per second, or seconds per work, is in the series' unit."""
+
+    work: float
+    wall_s: float
+    cpu_s: float
+
+
+@dataclass(frozen=True)
+class Burst:
+    """One visit's measurement of one series."""
+
+    key: SeriesKey
+    unit: str
+    higher_is_better: bool
+    time: float  # The controller's clock, in seconds since 1970.
+    capacity: float | None  # Both are None after a wrong answer.
+    delivered: float | None
+    variability: float | None = None
+    quiet: bool = True  # Whether it had the hardware to itself, and so may enter a baseline.
+    cpu_share: float | None = None
+    load: Load | None = None
+    note: str = ""
+    reason: Reason = Reason.ASKED
+    warmup: tuple[Sample, ...] = ()
+    samples: tuple[Sample, ...] = ()
+
+    @property
+    def wrong(self) -> bool:
+        return self.delivered is None
+
+    def value(self, work: float, seconds: float) -> float:
+        return work / seconds if self.higher_is_better else seconds / work
+
+    def outliers(self) -> list[bool]:
+        """Which samples lie far from the rest. They are flagged, and still count."""
+        rates = [sample.work / sample.wall_s for sample in self.samples]
+        middle = statistics.median(rates or [0])
+        spread = max(statistics.median([abs(r - middle) for r in rates] or [0]), 0.005 * middle)
+        return [abs(rate - middle) > 7.5 * spread for rate in rates]  # Five standard deviations.
+
+
+@dataclass(frozen=True)
+class Latest:
+    """A series' present state."""
+
+    key: SeriesKey
+    higher_is_better: bool
+    time: float
+    capacity: float | None
+    quiet_time: float | None
+    quiet_capacity: float | None
+    swings: tuple[float, ...] | None  # At each of SWING_DURATIONS_S.
+
+
+SWING_DURATIONS_S = (0.1, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5)
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    LOST = "lost"
+
+
+@dataclass(frozen=True)
+class Run:
+    workload: str
+    node: str
+    cores: int
+    input_size: float | None
+    load: float | None  # The share of the CPU time that it asked for which the node could not give.
+    outcome: Outcome
+    exit_status: int | None
+    time: float
+    seconds: float | None
+    cpu_seconds: float | None = None
+    arguments: str | None = None

@@ -1,0 +1,75 @@
+"""Sizes, durations and times, as people type and read them."""
+
+import re
+from datetime import UTC, datetime
+
+from nodescope.inventory.errors import InputError
+
+_NUMBER = r"(\d{1,15}(?:\.\d*)?|\.\d+)"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_SPAN = rf"{_NUMBER}\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)\s*"
+
+
+def parse_size(text: str) -> int:
+    """Bytes. Every prefix is a power of 1,024, as in Slurm."""
+    match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgtp])i?b?|b)", text.strip().lower())
+    if match:
+        return int(float(match[1]) * 1024 ** " kmgtp".index(match[2] or " "))
+    if re.fullmatch(r"0|\d{7,18}", text):  # A small bare number is more likely megabytes.
+        return int(text)
+    raise InputError(f"cannot read the size {text!r}. Give its unit, as in 512M or 16G.")
+
+
+def format_size(size_bytes: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size_bytes < 999.5:
+            return f"{size_bytes:.3g} {unit}"
+        size_bytes /= 1024
+    return f"{size_bytes:.3g} TiB"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from 90, 10m, 1h30m or Slurm's [days-]hours:minutes:seconds."""
+    words = text.strip().lower()
+    if re.fullmatch(_NUMBER, words):
+        return float(words)
+    if re.fullmatch(f"(?:{_SPAN})+", words):
+        return sum(
+            float(count) * _SECONDS[unit[0]]
+            for count, unit in re.findall(_SPAN + r"(?![a-z])", words)
+        )
+    if match := re.fullmatch(r"(?:(\d{1,6})-)?(\d{1,6}):(\d\d):(\d\d)", words):
+        return sum(
+            int(n or 0) * s for n, s in zip(match.groups(), (86400, 3600, 60, 1), strict=True)
+        )
+    raise InputError(f"cannot read the duration {text!r}. Try 90s, 10m, 1h30m or 01:30:00.")
+
+
+def format_duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{format_number(seconds / length)} {unit}"
+    return f"{format_number(seconds)} s"
+
+
+def format_number(value: float) -> str:
+    """Three digits, never with an exponent."""
+    return f"{float(f'{value:.3g}'):.12f}".rstrip("0").rstrip(".")
+
+
+def parse_time(text: str, now: float) -> float:
+    """Seconds since 1970, from an ISO date (UTC unless it says otherwise) or an age such as 2h."""
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        try:
+            return now - parse_duration(text.removesuffix("ago"))
+        except InputError:
+            examples = "2026-03-01, 2026-03-01T14:30 or an age such as 2h"
+            raise InputError(f"cannot read the time {text!r}. Try {examples}.") from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def format_time(seconds: float) -> str:
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")

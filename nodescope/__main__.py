@@ -1,0 +1,3 @@
+from nodescope.cli.main import main
+
+main()

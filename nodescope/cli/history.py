@@ -1,0 +1,137 @@
+"""`nodescope history`."""
+
+import time
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from typer import Option
+
+from nodescope.cli import options, output
+from nodescope.cli.results import HEADERS, burst_cells, burst_json
+from nodescope.cli.setup import Setup
+from nodescope.inventory.names import expand
+from nodescope.inventory.records import Burst
+from nodescope.inventory.units import format_duration, format_number, format_time, parse_time
+
+
+def history(
+    include: options.Include = None,
+    exclude: options.Exclude = None,
+    probes: Annotated[
+        list[str] | None, Option("--probes", metavar="A,B", help="Only these probes or groups.")
+    ] = None,
+    since: Annotated[
+        str | None, Option("--since", metavar="TIME", help="A date and time, or an age such as 2h.")
+    ] = None,
+    until: Annotated[str | None, Option("--until", metavar="TIME", help="As --since.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Every sample, and not one row a visit.")] = False,
+    runs: Annotated[bool, Option("--runs", help="Jobs, and not measurements.")] = False,
+    db: options.Db = None,
+    as_json: options.Json = False,
+    ssh_config: options.IgnoredSshConfig = None,
+    transport: options.IgnoredVia = None,
+    python: options.IgnoredPython = None,
+) -> None:
+    """Show stored measurements and runs. Times are UTC.
+
+    Example: nodescope history -w node3 --probes triad --since 7d
+    """
+    from nodescope.inventory.history.bursts import read_bursts
+    from nodescope.inventory.history.nodes import main_names
+    from nodescope.probes.catalogue import select_probes
+
+    setup = Setup(include, exclude, db)
+    start, end = (parse_time(text, time.time()) if text else None for text in (since, until))
+    main = main_names(setup.history)
+    named = [host.name for host in setup.hosts()] if include else main
+    unwanted = {main.get(name) for pattern in exclude or () for name in expand(pattern)}
+    names = {main[name] for name in named if name in main} - unwanted
+    if runs:
+        _show_runs(setup, names, start, end, as_json)
+        return
+    chosen = [p.name for p in select_probes(",".join(probes).split(","))] if probes else None
+    found = list(read_bursts(setup.history, names, chosen, start, end))
+    if as_json:
+        describe = _samples if raw else _summary
+        output.print_json(
+            {"samples": [row for node, burst in found for row in describe(node, burst)]}
+        )
+    elif not found:
+        output.warn("Nothing stored matches. `nodescope probe` takes measurements.")
+    elif raw:
+        rows = (row for node, burst in found for row in _samples(node, burst))
+        output.print_table(
+            ("time", "node", "probe", ">threads", ">capacity", ">delivered", "unit"),
+            map(_cells, rows),
+        )
+    else:
+        cells = ([_minute(burst.time), node, *burst_cells(burst)] for node, burst in found)
+        output.print_table(("time", "node", *HEADERS), cells)
+
+
+def _minute(seconds: float) -> str:
+    return format_time(seconds)[:16].replace("T", " ")
+
+
+def _summary(node: str, burst: Burst) -> Iterator[dict[str, Any]]:
+    described = burst_json(burst)
+    head = {"time": format_time(burst.time), "node": node, "metric": described.pop("probe")}
+    yield head | {"value": described.pop("delivered"), **described, "reason": burst.reason}
+
+
+def _samples(node: str, burst: Burst) -> Iterator[dict[str, Any]]:
+    from nodescope.probes.catalogue import PROBES
+
+    (summary,), probe = _summary(node, burst), PROBES.get(burst.key.probe)
+    moment = burst.time - sum(sample.wall_s for sample in burst.samples)
+    for sample, outlier in zip(burst.samples, burst.outliers(), strict=True):
+        moment += sample.wall_s
+        yield summary | {
+            "time": format_time(moment),
+            "value": burst.value(sample.work, sample.wall_s),
+            "capacity": burst.value(
+                sample.work, sample.wall_s if probe and probe.waits else sample.cpu_s
+            ),
+            "wall_s": sample.wall_s,
+            "cpu_s": sample.cpu_s,
+            "outlier": outlier,
+        }
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    figures = map(format_number, (row["capacity"], row["value"]))
+    unit = row["unit"] + " outlier" * row["outlier"]
+    return [row["time"][:23], row["node"], row["metric"], str(row["threads"]), *figures, unit]
+
+
+def _show_runs(
+    setup: Setup, names: set[str], start: float | None, end: float | None, as_json: bool
+) -> None:
+    from dataclasses import asdict
+
+    from nodescope.inventory.history.runs import read_runs
+
+    found = [
+        run
+        for run in read_runs(setup.history)
+        if run.node in names and (start or 0) <= run.time <= (end or run.time)
+    ]
+    if as_json:
+        output.print_json(
+            {"runs": [asdict(run) | {"time": format_time(run.time)} for run in found]}
+        )
+    elif not found:
+        output.warn("No stored run matches. `nodescope run` records them.")
+    else:
+        rows = (
+            (
+                _minute(r.time),
+                r.node,
+                str(r.cores),
+                format_duration(r.seconds) if r.seconds else "-",
+                r.outcome,
+                r.workload,
+            )
+            for r in found
+        )
+        output.print_table(("time", "node", ">cores", ">took", "outcome", "workload"), rows)

@@ -1,0 +1,47 @@
+"""The `nodescope` command. Commands import what they need when run, so that help is quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from nodescope import __version__
+from nodescope.cli import history, nodes, probe, rank, run
+from nodescope.cli.output import warn
+from nodescope.inventory.errors import NodescopeError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Node ranges are written in brackets, which Rich would take as markup.
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (nodes.nodes, probe.probe, rank.rank, rank.best):
+    app.command()(command)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(history.history)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"nodescope {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Measure the nodes of a mixed, shared cluster over SSH, and run on the best one."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app(prog_name="nodescope")
+    except NodescopeError as error:
+        warn(f"nodescope: {error}")
+        sys.exit(error.exit_status)

@@ -1,0 +1,148 @@
+"""Results to stdout, everything else to stderr. No text is ever taken as markup."""
+
+import contextlib
+import json
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import typer
+
+from nodescope.inventory.names import fold
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from nodescope.scheduler.fleet import Visit
+    from nodescope.scheduler.survey import Progress
+
+SOME_FAILED = 3
+MAX_BARS = 12
+
+
+def _console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 10_000  # In a pipe, a row stays one line for grep.
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def warn(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=1, allow_nan=False))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A header that begins with ">" is right-aligned. Only the last column wraps willingly."""
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        table.add_column(
+            header.lstrip(">"),
+            justify="right" if header.startswith(">") else "left",
+            no_wrap=header is not headers[-1],
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*row)
+    console = _console()
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def grouped(texts: Iterable[tuple[str, str]]) -> list[str]:
+    """One line for all the nodes that have the same text."""
+    nodes = defaultdict(list)
+    for node, text in texts:
+        nodes[text].append(node)
+    return [f"{fold(names)}: {text}" for text, names in nodes.items()]
+
+
+def status_of(visit: "Visit") -> dict[str, object]:
+    error = visit.error
+    status, cause, remedy = (
+        (error.status, error.cause, error.remedy) if error else ("ok", None, None)
+    )
+    return {"node": visit.name, "status": status, "error": cause, "remedy": remedy or None}
+
+
+def warn_of_failures(visits: Sequence["Visit"]) -> None:
+    notes = [(visit.name, note) for visit in visits for note in visit.notes]
+    errors = [
+        (v.name, f"{e.cause.rstrip('.')}. {e.remedy}".strip()) for v in visits if (e := v.error)
+    ]
+    for line in grouped(notes + errors):
+        warn(line)
+
+
+def exit_for(visits: Sequence["Visit"]) -> typer.Exit:
+    failed = sum(visit.error is not None for visit in visits)
+    return typer.Exit(0 if not failed else 1 if failed == len(visits) else SOME_FAILED)
+
+
+@contextlib.contextmanager
+def progress(total: int | None = None) -> Iterator["Progress"]:
+    """Bars in a terminal, and plain lines elsewhere. Nothing shows until a node reports."""
+    if not sys.stderr.isatty():
+        yield _Log()
+        return
+    with contextlib.ExitStack() as stack:
+        yield _Bars(stack, total)
+
+
+class _Log:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._started = False
+
+    def __call__(self, visit: "Visit", done: float, doing: str) -> None:
+        with self._lock:
+            if not self._started:
+                self._started = True
+                warn("probing...")
+            if done == 1 and not visit.error:
+                warn(f"{visit.name}: probed")
+
+
+class _Bars:
+    def __init__(self, stack: contextlib.ExitStack, total: int | None) -> None:
+        from rich import progress as rich
+
+        self._stack, self._total, self._lock = stack, total, threading.Lock()
+        self._done: dict[str, float] = {}
+        self._rows: dict[str, rich.TaskID] = {}
+        self._display = rich.Progress(
+            rich.TextColumn("{task.description}", markup=False),
+            rich.BarColumn(30),
+            rich.TextColumn("{task.fields[doing]}", markup=False),
+            console=_console(stderr=True),
+            transient=True,
+            refresh_per_second=2,  # Drawing takes CPU time from a probe of this machine.
+        )
+
+    def __call__(self, visit: "Visit", done: float, doing: str) -> None:
+        with self._lock:
+            if not self._done:
+                self._stack.enter_context(self._display)
+            self._done[visit.name] = done
+            total = self._total or len(self._done)
+            if total > 1:
+                finished = sum(part == 1 for part in self._done.values())
+                self._show("all nodes", sum(self._done.values()) / total, f"{finished} of {total}")
+            if done == 1 and visit.name in self._rows:
+                self._display.remove_task(self._rows.pop(visit.name))
+            elif done < 1 and (visit.name in self._rows or len(self._rows) <= MAX_BARS):
+                self._show(visit.name, done, doing)
+
+    def _show(self, name: str, done: float, doing: str) -> None:
+        if name not in self._rows:
+            self._rows[name] = self._display.add_task(name, total=1, doing=doing)
+        self._display.update(self._rows[name], completed=done, doing=doing)

@@ -1,0 +1,31 @@
+"""What the agent and the kernels agree on.
+
+Every kernel is `int64 kernel(int64 loops, T *data, int64 *state)`. A negative answer is a failure.
+"""
+
+# Slots of `state`.
+SIZE = 0  # Elements in each array.
+STRIDE = 1  # Elements from the start of one array to the next.
+STEP = 2  # Elements that one loop covers.
+CURSOR = 3  # Where the next call goes on.
+DONE = 4  # Loops run so far, as the kernel counts them.
+MODE = 5  # Which of a kernel's variants runs.
+SOCKET = 6
+SEND = 7  # Addresses of libc's functions.
+RECV = 8
+STATE_SLOTS = 16
+
+# Slots of the timer's own `state`. Its `data` receives (calls, wall ns, CPU ns) for each sample.
+KERNEL = 0
+KERNEL_DATA = 1
+KERNEL_STATE = 2
+CLOCK = 3
+WINDOW_NS = 4
+TOTAL_NS = 5
+MIN_SAMPLES = 6
+MAX_SAMPLES = 7
+ANSWER = 8  # The first call's answer.
+DISAGREED = 9  # Calls that gave another.
+TIMESPEC = 10  # Two slots.
+
+STOP = 16  # In the shared line pair of the core-to-core kernels: the element that ends the echo.

@@ -1,0 +1,110 @@
+"""Time a scratch folder, through a file that has no name and so cannot be left behind."""
+
+import contextlib
+import fcntl
+import mmap
+import os
+import tempfile
+import time
+from typing import Any, Callable, Dict, List, Optional
+
+from .files import read
+from .load import Meter
+
+BLOCK_BYTES = 1 << 20
+PAGE_BYTES = 4096
+
+
+def places(folder: Optional[str]) -> List[Dict[str, Any]]:
+    """Writable scratch folders in order of preference, each with its file system."""
+    usual = [os.environ.get("TMPDIR"), "/scratch", "/local", "/tmp", "/var/tmp"]
+    mounts = [line.split() for line in read("/proc/self/mounts").splitlines()]
+    found = []
+    for path in [folder] if folder else usual:
+        if path and os.path.isdir(path) and os.access(path, os.W_OK | os.X_OK):
+            real, stat = os.path.realpath(path) + "/", os.statvfs(path)
+            points = ((row[1].replace("\\040", " "), row[2]) for row in reversed(mounts))
+            above = [p for p in points if real.startswith(p[0].rstrip("/") + "/")]
+            mount, kind = max(above, key=lambda point: len(point[0]), default=("/", "unknown"))
+            free = stat.f_bavail * stat.f_frsize
+            found.append({"folder": path, "mount": mount, "type": kind, "free_bytes": free})
+    return found
+
+
+class _Scratch:
+    def __init__(self, descriptor: int, blocks: int) -> None:
+        self._fd, self._blocks = descriptor, blocks
+        # Random, so that a compressing file system cannot cheat. Mapped, so that it is aligned.
+        self._pattern = os.urandom(BLOCK_BYTES)
+        self._buffer = mmap.mmap(-1, BLOCK_BYTES)
+        self._buffer.write(self._pattern)
+        self._written = self._read = self.errors = 0
+        with contextlib.suppress(OSError):  # Without O_DIRECT, `settle` empties the cache.
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+
+    def _stamp(self, block: int) -> bytes:
+        return block.to_bytes(8, "little")
+
+    def write(self) -> None:
+        block = self._written % self._blocks
+        self._buffer[:8] = self._stamp(block)
+        if os.pwrite(self._fd, self._buffer, block * BLOCK_BYTES) != BLOCK_BYTES:
+            raise OSError("the scratch disk is full")
+        self._written += 1
+
+    def read(self) -> None:
+        block = self._read % min(self._written, self._blocks)
+        if block == 0:
+            os.posix_fadvise(self._fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.lseek(self._fd, block * BLOCK_BYTES, os.SEEK_SET)
+        self.errors += os.readv(self._fd, [self._buffer]) != BLOCK_BYTES
+        self.errors += self._buffer[:8] != self._stamp(block)
+        self._read += 1
+
+    def sync(self) -> None:
+        os.pwrite(self._fd, memoryview(self._buffer)[:PAGE_BYTES], 0)
+        os.fsync(self._fd)
+
+    def settle(self) -> None:
+        os.fdatasync(self._fd)
+
+    def fill(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while not self._written or (self._written < self._blocks and time.monotonic() < end):
+            self.write()
+        self.settle()
+
+    def verify(self) -> None:
+        self._read = 0
+        for _ in range(min(self._written, self._blocks, 8)):
+            self.read()
+            self.errors += self._buffer[8:] != self._pattern[8:]
+
+
+def _sample(spec: Dict[str, Any], act: Callable[[], None], end: Callable[[], None]) -> Any:
+    rows: Dict[str, List[int]] = {"calls": [], "wall_ns": [], "cpu_ns": []}
+    deadline = time.monotonic() + spec["seconds"]
+    while time.monotonic() < deadline or len(rows["calls"]) < spec["min_samples"]:
+        calls, start, used = 0, time.monotonic(), time.process_time()
+        while not calls or time.monotonic() < start + spec["window_s"]:
+            act()
+            calls += 1
+        end()
+        rows["calls"].append(calls)
+        rows["wall_ns"].append(int((time.monotonic() - start) * 1e9))
+        rows["cpu_ns"].append(int((time.process_time() - used) * 1e9))
+    return rows
+
+
+def measure(spec: Dict[str, Any], folder: str, action: str) -> Dict[str, Any]:
+    with tempfile.TemporaryFile(dir=folder, prefix="nodescope-") as file:
+        scratch = _Scratch(file.fileno(), spec["bytes"] // BLOCK_BYTES)
+        if action != "write":
+            scratch.fill(spec["seconds"] / 2 if action == "read" else 0)
+        meter = Meter()
+        end = scratch.settle if action == "write" else lambda: None
+        rows = _sample(spec, getattr(scratch, action), end)
+        load = meter.stop()
+        scratch.verify()
+    rest = {"loops": 1, "loops_run": sum(rows["calls"]), "answer": 1, "disagreed": 0, "cursor": 0}
+    return {"threads": [dict(rows, errors=scratch.errors, **rest)], "load": load}

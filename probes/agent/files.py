@@ -1,0 +1,41 @@
+"""Reading /proc and /sys, where any file may be missing or forbidden."""
+
+import os
+from typing import List
+
+
+def read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def raw(text: str) -> bytes:
+    """The user's words as they were typed, whatever the node's locale can spell."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+def numbered(folder: str, prefix: str) -> List[str]:
+    """The paths in `folder` that are named like cpu0, cpu1 and so on."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return []
+    return [folder + "/" + n for n in names if n.startswith(prefix) and n[len(prefix) :].isdigit()]
+
+
+def field(text: str, name: str) -> int:
+    """The number after `name` in a file of name and value lines, or 0."""
+    for line in text.splitlines():
+        words = line.split()
+        if len(words) > 1 and words[0] == name:
+            return int(words[1])
+    return 0
+
+
+def process_status(pid: object, root: str = "") -> List[str]:
+    """The fields of /proc/PID/stat, with the name first and the state second."""
+    head, _, tail = read(f"{root}/proc/{pid}/stat").rpartition(")")
+    return [head.partition("(")[2], *tail.split()] if head else []

@@ -1,0 +1,108 @@
+"""How much of the node others are using."""
+
+import os
+import time
+from typing import Any, Dict, List, Optional
+
+from . import cgroup
+from .files import field, process_status, read
+
+NICE_STEP = 1.25  # Each nice level costs a thread this factor of its scheduler weight.
+GLANCES = 4
+
+
+class Meter:
+    """Counts the CPU time that others use between its creation and `stop`."""
+
+    def __init__(self) -> None:
+        self._cgroups = cgroup.Cgroups()
+        self._node = self._cgroups.whole_node()
+        self._quota = self._cgroups.quota()
+        self._cpus = os.sched_getaffinity(os.getpid())
+        self._running: List[float] = []
+        self._capped: List[float] = []
+        self._start = self._counters()
+
+    def _counters(self) -> List[float]:
+        busy = niced = stolen = 0
+        for line in read("/proc/stat").splitlines():
+            name, _, rest = line.partition(" ")
+            if name[:3] == "cpu" and name[3:].isdigit() and int(name[3:]) in self._cpus:
+                user, nice, system, _idle, _iowait, irq, soft, steal = map(int, rest.split()[:8])
+                busy += user + nice + system + irq + soft
+                niced += nice
+                stolen += steal
+        tick = 1 / os.sysconf("SC_CLK_TCK")
+        node = cgroup.used_seconds(self._node) if self._node else busy * tick
+        return [
+            time.monotonic(),
+            time.process_time(),
+            node,
+            busy * tick,
+            niced * tick,
+            stolen * tick,
+        ]
+
+    def glance(self) -> None:
+        """Count those who want a CPU now, since used time stops growing once the node is full."""
+        if self._node:
+            self._running.append(_runnable(self._node))
+        else:
+            host = field(read("/proc/stat"), "procs_running") - 1
+            self._running.append(max(0, host) * len(self._cpus) / (os.cpu_count() or 1))
+        if self._quota:
+            same = self._node and self._quota[2].endswith(self._node.rpartition("/")[2])
+            self._capped.append(self._running[-1] if same else _runnable(self._quota[2]))
+
+    def stop(self) -> Dict[str, Any]:
+        wall, own, node, host, niced, stolen = (
+            after - before for before, after in zip(self._start, self._counters())
+        )
+        limit, room = self._cgroups.memory()
+        memory = read("/proc/meminfo")
+        free = 1024 * (field(memory, "MemAvailable:") or field(memory, "MemFree:"))
+        return {
+            "container": bool(self._node),
+            "cpus": len(self._cpus),
+            "quota": self._quota and self._quota[0],
+            "period_s": self._quota and self._quota[1],
+            "busy": max(0, node - own) / wall,
+            "host_busy": max(0, host - own) / wall,
+            "niced": 0 if self._node else niced / wall,
+            "steal": stolen / wall / len(self._cpus),
+            "running": _mean(self._running),
+            "running_in_quota": _mean(self._capped),
+            "load_average": None if self._node else os.getloadavg()[0],
+            "memory_limit_bytes": limit,
+            "free_bytes": free if room is None else min(free, room),
+        }
+
+
+def _mean(values: List[float]) -> Optional[float]:
+    return sum(values) / len(values) if values else None
+
+
+def _runnable(folder: str) -> float:
+    """Others' runnable threads in a cgroup, each weighed by its priority."""
+    others = set(cgroup.threads(folder)) - set(os.listdir("/proc/self/task"))
+    states = (process_status(thread) for thread in others)
+    return sum(NICE_STEP ** -int(s[17]) for s in states if s and s[1] == "R")
+
+
+def look(seconds: float) -> Dict[str, Any]:
+    meter = Meter()
+    for _ in range(GLANCES if seconds else 0):
+        time.sleep(seconds / GLANCES)
+        meter.glance()
+    return meter.stop()
+
+
+def spin(seconds: float) -> float:
+    """The share of a CPU that a busy thread is given."""
+    settled = time.monotonic() + seconds / 4  # The scheduler favours a thread that just woke.
+    while time.monotonic() < settled:
+        pass
+    start, used = time.monotonic(), time.process_time()
+    while time.monotonic() < start + seconds:
+        pass
+    return min(1.0, (time.process_time() - used) / (time.monotonic() - start))

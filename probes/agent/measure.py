@@ -1,0 +1,89 @@
+"""Run a probe on pinned threads."""
+
+import contextlib
+import ctypes
+import os
+import threading
+from typing import Any, Callable, Dict, List
+
+from . import abi
+from .load import Meter
+from .native import Region, Runner
+
+# Kept from one probe to the next on the same CPUs, since faulting pages in is slow.
+_regions: Dict[int, Region] = {}
+
+# If memory runs out after all, the kernel should take us and not the node's users.
+with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as _file:
+    _file.write("1000")
+
+
+def _on_each(cpus: List[int], work: Callable[[int], None], abort: Callable[[], None]) -> None:
+    errors: List[Exception] = []
+
+    def pinned(cpu: int) -> None:
+        try:
+            os.sched_setaffinity(0, {cpu})
+            work(cpu)
+        except Exception as error:
+            errors.append(error)
+            abort()
+
+    threads = [threading.Thread(target=pinned, args=(cpu,)) for cpu in cpus]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
+
+
+def release() -> None:
+    _regions.clear()
+
+
+def parallel(spec: Dict[str, Any], cpus: List[int]) -> Dict[str, Any]:
+    """The same kernel on every CPU at once, each with memory of its own."""
+    if set(_regions) != set(cpus) or any(r.size < spec["bytes"] for r in _regions.values()):
+        release()
+        _regions.update({cpu: Region(spec["bytes"], spec["huge"]) for cpu in cpus})
+    meters: List[Meter] = []
+    loads: List[Dict[str, Any]] = []
+    start = threading.Barrier(len(cpus), action=lambda: meters.append(Meter()))
+    end = threading.Barrier(len(cpus), action=lambda: loads.append(meters[0].stop()))
+    results = {}
+
+    def work(cpu: int) -> None:
+        runner = Runner(spec, _regions[cpu].address)
+        runner.prepare()
+        start.wait()
+        results[cpu] = runner.sample()
+        end.wait()  # Checking takes memory bandwidth from threads that are still timing.
+        results[cpu]["errors"] = runner.call("verify") or 0
+
+    def abort() -> None:
+        start.abort()
+        end.abort()
+
+    _on_each(cpus, work, abort)
+    return {"threads": [results[cpu] for cpu in cpus], "load": loads[0]}
+
+
+def between_cores(spec: Dict[str, Any], cpus: List[int]) -> Dict[str, Any]:
+    """The first CPU times the kernel while the second answers through shared memory."""
+    region, meter, results = Region(spec["bytes"]), Meter(), []
+
+    def stop() -> None:
+        ctypes.c_int64.from_address(region.address + 8 * abi.STOP).value = 1
+
+    def work(cpu: int) -> None:
+        runner = Runner(spec, region.address)
+        if cpu == cpus[0]:
+            runner.prepare()
+            results.append(dict(runner.sample(), errors=0))
+            stop()
+        else:
+            runner.call("partner")
+
+    _on_each(cpus, work, stop)
+    return {"threads": results, "load": meter.stop()}

@@ -1,0 +1,98 @@
+"""One TCP connection between two agents, handed to kernels."""
+
+import hmac
+import select
+import socket
+import struct
+import time
+from typing import Any, Dict, List, Optional
+
+from . import abi
+from .load import Meter
+from .native import Region, Runner
+
+STALL_S = 5
+MAX_STRANGERS = 64
+
+_sockets: List[socket.socket] = []
+
+
+def _socket(address: str) -> socket.socket:
+    hang_up()
+    _sockets.append(socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET))
+    return _sockets[0]
+
+
+def hang_up() -> None:
+    while _sockets:
+        _sockets.pop().close()
+
+
+def listen(address: str) -> int:
+    listener = _socket(address)
+    listener.bind((address, 0))
+    listener.listen(MAX_STRANGERS)
+    return int(listener.getsockname()[1])
+
+
+def connect(address: str, port: int, source: Optional[str], token: str, timeout_s: float) -> str:
+    """Returns our own address, which tells the interface that the route chose."""
+    link = _socket(address)
+    link.settimeout(timeout_s)
+    if source:
+        link.bind((source, 0))
+    link.connect((address, port))
+    link.sendall(token.encode())
+    return str(link.getsockname()[0])
+
+
+def accept(token: str, timeout_s: float) -> None:
+    """Keep the one connection that brings the token, and stop listening."""
+    listener, expected = _sockets[0], token.encode()
+    heard: Dict[socket.socket, bytes] = {}
+    deadline = time.monotonic() + timeout_s
+    try:
+        while time.monotonic() < deadline:
+            for ready in select.select([listener, *heard], [], [], 0.1)[0]:
+                if ready is listener:
+                    caller = listener.accept()[0]
+                    if len(heard) < MAX_STRANGERS:
+                        heard[caller] = b""
+                    continue
+                try:
+                    part = ready.recv(len(expected) - len(heard[ready]))
+                except OSError:
+                    part = b""
+                heard[ready] += part
+                if hmac.compare_digest(heard[ready], expected):
+                    del heard[ready]
+                    _sockets.append(ready)
+                    return
+                if not part or len(heard[ready]) == len(expected):
+                    del heard[ready]
+                    ready.close()
+        raise OSError("the peer did not arrive")
+    finally:
+        _sockets.remove(listener)
+        for other in [listener, *heard]:
+            other.close()
+
+
+def converse(spec: Dict[str, Any], timed: bool) -> Dict[str, Any]:
+    """Play one end of a probe. The timed end hangs up, which stops the other."""
+    link, region = _sockets[0], Region(spec["bytes"])
+    try:
+        link.settimeout(None)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, spec["no_delay"])
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            link.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", STALL_S, 0))
+        runner, meter = Runner(spec, region.address), Meter()
+        runner.state[abi.SOCKET] = link.fileno()
+        if not timed:
+            runner.call("partner")
+            return {"load": meter.stop()}
+        runner.prepare()
+        result = runner.sample()
+        return {"threads": [dict(result, errors=runner.call("verify") or 0)], "load": meter.stop()}
+    finally:
+        hang_up()

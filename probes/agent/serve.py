@@ -1,0 +1,94 @@
+"""The request loop, and the guarantee that the agent never outlives its controller."""
+
+import _thread
+import ctypes
+import json
+import os
+import sys
+import time
+from typing import Any, Callable, Dict, List
+
+from .wire import BEAT_S, HEADER, PATIENCE_S, READY, pack
+
+SIGKILL = 9
+CLOCK_MONOTONIC = 1
+
+at_exit: List[Callable[[], None]] = []
+_output = _thread.allocate_lock()
+_working: List[int] = []
+
+
+def emit(message: Dict[str, Any], data: bytes = b"") -> None:
+    _write(pack(message, data))
+
+
+def _write(frame: bytes) -> None:
+    rest = memoryview(frame)
+    with _output:
+        try:
+            while rest:
+                rest = rest[os.write(1, rest) :]
+        except OSError:
+            _leave()
+
+
+def _leave() -> None:
+    try:
+        for undo in at_exit:
+            undo()
+    finally:
+        os._exit(0)
+
+
+def _dead_mans_switch() -> Callable[[], None]:
+    """Have the kernel kill us unless we keep asking it not to. It works on a stopped process."""
+    library = ctypes.CDLL("librt.so.1")
+    event, timer = (ctypes.c_int * 16)(), ctypes.c_void_p()
+    event[ctypes.sizeof(ctypes.c_void_p) // 4] = SIGKILL  # sigev_signo follows a pointer.
+    if library.timer_create(CLOCK_MONOTONIC, event, ctypes.byref(timer)):
+        raise OSError("cannot create the timer that ends an abandoned agent")
+    delay = (ctypes.c_long * 4)(0, 0, PATIENCE_S, 0)
+
+    def postpone() -> None:
+        library.timer_settime(timer, 0, delay, None)
+
+    return postpone
+
+
+def _answer(request: Dict[str, Any]) -> None:
+    module, function = request["op"].split(".")
+    try:
+        # Modules are compiled on first use, so a look at a node pays only for what it needs.
+        owner = __import__(module, globals(), level=1)
+        reply = {"id": request["id"], "result": getattr(owner, function)(**request["args"])}
+    except Exception as error:
+        reply = {"id": request["id"], "error": str(error) or type(error).__name__}
+    _working.remove(request["id"])
+    emit(reply)
+
+
+def _beat() -> None:
+    while True:
+        time.sleep(BEAT_S)
+        if _working:
+            emit({"event": "beat"})
+
+
+def main() -> None:
+    postpone = _dead_mans_switch()
+    postpone()
+    _write(READY)
+    _thread.start_new_thread(_beat, ())
+    read = sys.stdin.buffer.read
+    try:
+        while True:
+            text_bytes, data_bytes = HEADER.unpack(read(HEADER.size))
+            request, data = json.loads(read(text_bytes).decode()), read(data_bytes)
+            postpone()
+            if "op" in request:
+                if data:
+                    request["args"]["data"] = data
+                _working.append(request["id"])
+                _thread.start_new_thread(_answer, (request,))
+    finally:  # A short read means that the controller has gone.
+        _leave()

@@ -1,0 +1,62 @@
+"""The command that starts Python on a node, and the agent's source to feed it."""
+
+import re
+import shlex
+import zlib
+from functools import cache
+from pathlib import Path
+
+from nodescope.inventory.errors import InputError
+
+NO_PYTHON = "nodescope: no Python"
+# The system's own first, since it starts fastest. RHEL 8 may have only platform-python.
+PYTHONS = ("/usr/bin/python3", "/usr/libexec/platform-python", "python3", "python")
+
+# Python 2 must get as far as the message, so it can read both of these. The first drops the
+# working directory from the import path.
+_START = (
+    "import sys;sys.path=list(filter(None,sys.path));"
+    "exec(sys.stdin.buffer.readline() if sys.version_info>(3,) else sys.stdin.readline())"
+)
+_FIRST_LINE = (
+    f"import sys;sys.version_info>=(3,6) or sys.exit('{NO_PYTHON} 3.6: '+sys.version[:6]);"
+    "import zlib;exec(zlib.decompress(sys.stdin.buffer.read({size})))\n"
+)
+_LOADER = """
+from _frozen_importlib import ModuleSpec
+class Loader:
+    def find_spec(self, name, path, target=None):
+        if name in SOURCES:
+            return ModuleSpec(name, self, is_package=name == "nodescope_agent")
+    def create_module(self, spec):
+        pass
+    def exec_module(self, module):
+        exec(compile(SOURCES[module.__name__], module.__name__, "exec"), module.__dict__)
+sys.meta_path.insert(0, Loader())
+from nodescope_agent.serve import main
+main()
+"""
+
+
+def command(python: str | None) -> str:
+    """One line that sh, bash, tcsh and fish all read alike: no newline, `!` or backslash."""
+    if python and not re.fullmatch(r"[\w./~+@:, =-]+", python):
+        raise InputError(f"--python {python!r} has characters that a node's shell may misread.")
+    choices = [re.sub("^~/", "$HOME/", python)] if python else PYTHONS
+    quoted = " ".join(f'"{choice}"' for choice in choices)
+    # The flags keep the user's own modules out, and keep us from writing bytecode.
+    script = (
+        f'for p in {quoted}; do command -v "$p" >/dev/null && '
+        f'exec "$p" -EsSB -c "{_START}" nodescope-agent; done; echo {NO_PYTHON} >&2; exit 127'
+    )
+    return f"/bin/sh -c {shlex.quote(script)}"
+
+
+@cache
+def payload() -> bytes:
+    sources = {
+        f"nodescope_agent.{path.stem}".removesuffix(".__init__"): path.read_text("utf-8")
+        for path in (Path(__file__).parent / "agent").glob("*.py")
+    }
+    body = zlib.compress(f"SOURCES = {sources!a}\n{_LOADER}".encode(), 1)
+    return _FIRST_LINE.format(size=len(body)).encode() + body

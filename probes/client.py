@@ -1,0 +1,158 @@
+"""The controller's end of one agent. Nothing that it receives is trusted."""
+
+import contextlib
+import itertools
+import json
+import threading
+import time
+from typing import Any
+
+from nodescope.inventory.errors import NodeError, garbled, printable, untrusted
+from nodescope.inventory.hosts import Host
+from nodescope.inventory.transports import Connector
+from nodescope.inventory.transports.pipe import Pipe
+from nodescope.probes import bootstrap
+from nodescope.probes.agent import wire
+
+START_TIMEOUT_S = 20  # Login scripts on a loaded node can be slow.
+SILENCE_S = 10  # A working agent beats every second.
+MAX_CHATTER_BYTES = 1 << 20
+MAX_EVENTS = 10_000  # Between a request and its reply, only beats belong.
+
+
+class Refused(NodeError):
+    """The agent could not do one thing, and is still there for the next."""
+
+
+class Agent:
+    def __init__(self, pipe: Pipe) -> None:
+        self._pipe = pipe
+        self._buffer = bytearray()
+        self._ids = itertools.count(1)
+        self._sending = threading.Lock()
+        self.installed: set[str] = set()  # Kernels that the node has been sent.
+        self._replies: dict[int, dict[str, Any]] = {}
+        self._awaited: set[int] = set()
+
+    @classmethod
+    def start(cls, connector: Connector, host: Host) -> "Agent":
+        agent = cls(connector.open(host, bootstrap.command(connector.access.python)))
+        try:
+            agent._greet()
+        except BaseException:
+            agent.close()
+            raise
+        return agent
+
+    def _greet(self) -> None:
+        with contextlib.suppress(OSError):  # If it has ended already, its output tells why.
+            self._pipe.send(bootstrap.payload(), START_TIMEOUT_S)
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while wire.READY not in self._buffer:
+            if len(self._buffer) > MAX_CHATTER_BYTES:
+                raise garbled("the node printed over 1 MB before the agent started")
+            try:
+                if not self._fill(deadline):
+                    raise self._failure_to_start()
+            except TimeoutError:
+                cause = f"the agent did not start within {START_TIMEOUT_S} s{self._chatter()}"
+                raise NodeError("timeout", cause, "Check that `ssh NODE true` ends.") from None
+        del self._buffer[: self._buffer.index(wire.READY) + len(wire.READY)]
+
+    def _chatter(self, stderr: str = "") -> str:
+        text = self._buffer[-300:].decode(errors="replace") + "\n" + stderr[-300:]
+        return f"; the node said: {printable(text, 600)[-200:]}" if text.strip() else ""
+
+    def _failure_to_start(self) -> NodeError:
+        stderr = self._pipe.diagnose()
+        if isinstance(stderr, NodeError):
+            return stderr
+        if bootstrap.NO_PYTHON in stderr:
+            return NodeError("no-python", "found no Python 3.6 or later", "Name one with --python.")
+        cause = f"the agent did not start{self._chatter(stderr)}"
+        return NodeError("agent", cause, "Check that `ssh NODE python3 -V` works.")
+
+    def _fill(self, deadline: float) -> bool:
+        """Read some more. False at the end of the output; TimeoutError past the deadline."""
+        while True:
+            try:
+                data = self._pipe.receive()
+            except TimeoutError:
+                if time.monotonic() > deadline:
+                    raise
+            else:
+                self._buffer += data
+                return bool(data)
+
+    def _take(self, count: int, deadline: float) -> bytes:
+        while len(self._buffer) < count:
+            try:
+                if time.monotonic() > deadline:
+                    raise NodeError("timeout", "the agent overran its deadline", "Try again later.")
+                if not self._fill(min(deadline, time.monotonic() + SILENCE_S)):
+                    raise _lost("the connection or the agent ended unexpectedly")
+            except TimeoutError:
+                if time.monotonic() <= deadline:
+                    raise _lost(f"it fell silent for {SILENCE_S} s") from None
+        taken = bytes(self._buffer[:count])
+        del self._buffer[:count]
+        return taken
+
+    def receive(self, deadline: float = float("inf")) -> tuple[dict[str, Any], bytes]:
+        text_bytes, data_bytes = wire.HEADER.unpack(self._take(wire.HEADER.size, deadline))
+        if text_bytes + data_bytes > wire.MAX_FRAME_BYTES:
+            raise garbled("the node sent something other than the agent's protocol")
+        with untrusted("messages"):
+            message = {**json.loads(self._take(text_bytes, deadline))}
+        return message, self._take(data_bytes, deadline)
+
+    def _send(self, frame: bytes) -> None:
+        try:
+            self._pipe.send(frame, SILENCE_S)
+        except OSError:
+            raise _lost("the connection or the agent ended unexpectedly") from None
+
+    def ask(self, op: str, data: bytes = b"", **args: object) -> int:
+        """Start `op`, a function in one of the agent's modules. Returns the request's id."""
+        with self._sending:
+            request = next(self._ids)
+            self._awaited.add(request)
+            self._send(wire.pack({"id": request, "op": op, "args": args}, data))
+        return request
+
+    def tell(self, op: str, data: bytes = b"", **args: object) -> None:
+        """Start `op`, whose reply nobody waits for."""
+        self._awaited.discard(self.ask(op, data, **args))
+
+    def result(self, request: int, timeout_s: float) -> Any:
+        deadline = time.monotonic() + timeout_s
+        for _ in range(MAX_EVENTS):
+            if request in self._replies:
+                self._awaited.discard(request)
+                return unwrap(self._replies.pop(request))
+            message, _ = self.receive(deadline)
+            if isinstance(answered := message.get("id"), int) and answered in self._awaited:
+                self._replies[answered] = message
+        raise garbled("the node sent endless output")
+
+    def beat(self) -> None:
+        """Tell the agent that we are still here, unless a request is saying so already."""
+        if self._sending.acquire(blocking=False):
+            try:
+                with contextlib.suppress(OSError):
+                    self._pipe.send(wire.pack({}), 0.01)
+            finally:
+                self._sending.release()
+
+    def close(self) -> None:
+        self._pipe.close()
+
+
+def unwrap(reply: dict[str, Any]) -> Any:
+    if "error" in reply:
+        raise Refused("failed", str(reply["error"]))
+    return reply.get("result")
+
+
+def _lost(cause: str) -> NodeError:
+    return NodeError("lost", cause, "Check the node and its network, then try again.")

@@ -1,0 +1,34 @@
+"""From a Python function to an object file for another CPU."""
+
+import llvmlite.binding as llvm
+import numba
+
+from nodescope.probes.compiler import intrinsics
+from nodescope.probes.probe import Kernel
+from nodescope.probes.targets import Target
+
+ENTRY = "entry"
+
+
+def build_object(kernel: Kernel, target: Target) -> bytes:
+    pointer, int64 = numba.types.CPointer, numba.types.int64
+    signature = int64(int64, pointer(getattr(numba.types, kernel.element)), pointer(int64))
+    # NumPy's error model raises nothing, so the code needs no interpreter.
+    function = numba.cfunc(signature, error_model="numpy")(kernel.build(intrinsics, target))
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=3, reloc="pic", codemodel="small"
+    )
+    # Numba keeps the body apart from its C wrapper, and we need them as one function.
+    module = llvm.parse_assembly(function.inspect_llvm().replace("noinline", "alwaysinline"))
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.name == function.native_name:
+            symbol.name = ENTRY
+        elif not symbol.is_declaration:
+            symbol.linkage = "internal"
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    builder.getModulePassManager().run(module, builder)
+    return bytes(machine.emit_object(module))

@@ -1,0 +1,1 @@
+"""One file for each family of probes: its kernels, its cost and its check."""

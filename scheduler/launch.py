@@ -1,0 +1,105 @@
+"""Run the user's command on a node as if it ran here, and record how it went."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from nodescope.inventory.errors import NodeError, number, untrusted
+from nodescope.inventory.records import Outcome, Run
+from nodescope.probes.client import Agent, unwrap
+from nodescope.scheduler.fleet import Visit
+from nodescope.scheduler.learning import as_load
+from nodescope.scheduler.needs import Needs
+
+CHUNK_BYTES = 1 << 18
+PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+SIGNALS_BEFORE_KILL = 2
+LOST_STATUS = 255  # As ssh.
+
+
+@dataclass
+class _Relay:
+    agent: Agent
+    signals: int = 0
+
+    def __post_init__(self) -> None:
+        self._fed = threading.Semaphore(0)
+
+    def _feed(self) -> None:
+        with contextlib.suppress(NodeError):
+            while True:
+                try:
+                    data = os.read(0, CHUNK_BYTES)
+                except OSError:
+                    data = b""
+                self.agent.tell("job.feed", data)
+                if not data:
+                    return
+                self._fed.acquire()  # One chunk at a time, so a job that reads slowly holds us up.
+
+    def _signal(self, number: int, frame: object = None) -> None:
+        self.signals += 1
+        chosen = signal.SIGKILL if self.signals > SIGNALS_BEFORE_KILL else number
+
+        def send() -> None:
+            with contextlib.suppress(NodeError):
+                self.agent.tell("job.signal", number=int(chosen))
+
+        # A handler may have interrupted the holder of a lock that sending needs.
+        threading.Thread(target=send, daemon=True).start()
+
+    @contextlib.contextmanager
+    def _signals_passed_on(self) -> Iterator[None]:
+        heeded = [n for n in PASSED_ON if signal.getsignal(n) != signal.SIG_IGN]  # As for nohup.
+        before = {number: signal.signal(number, self._signal) for number in heeded}
+        # Suspended, we would send no heartbeats, and the node would end the job.
+        before[signal.SIGTSTP] = signal.signal(signal.SIGTSTP, signal.SIG_IGN)
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def follow(self, request: int) -> dict[str, object]:
+        outputs = {"stdout": 1, "stderr": 2}
+        with contextlib.ExitStack() as running:
+            while True:
+                message, data = self.agent.receive()
+                event = str(message.get("event"))
+                if message.get("id") == request:
+                    return {**unwrap(message)}
+                if event == "started":
+                    running.enter_context(self._signals_passed_on())
+                    threading.Thread(target=self._feed, daemon=True).start()
+                elif event == "fed":
+                    self._fed.release()
+                elif event in outputs:
+                    try:
+                        while data:
+                            data = data[os.write(outputs[event], data) :]
+                    except OSError:
+                        del outputs[event]
+                        self._signal(signal.SIGPIPE)
+
+
+def launch(visit: Visit, argv: Sequence[str], needs: Needs, workload: str) -> Run:
+    """If the node is lost on the way, the visit has the error and the run is LOST."""
+    relay, began, shares = _Relay(visit.agent), time.time(), [visit.load.share(needs.cores)]
+    outcome, status, seconds, cpu_seconds = Outcome.LOST, LOST_STATUS, None, None
+    with visit.guarded(), untrusted("job status"):
+        reply = relay.follow(visit.ask("job.run", argv=argv, folder=needs.folder))
+        seconds, cpu_seconds = number(reply["seconds"]), number(reply["cpu_seconds"])
+        status = int(str(reply["status"]))
+        status = 128 - status if status < 0 else status
+        outcome = Outcome.INTERRUPTED if relay.signals else Outcome.FAILED if status else Outcome.OK
+    if outcome == Outcome.OK:
+        with contextlib.suppress(NodeError):
+            visit.look()
+            shares.append(visit.load.share(needs.cores))
+    load = as_load(sum(shares) / len(shares))
+    conditions = (needs.cores, needs.input_size, load)
+    return Run(workload, visit.name, *conditions, outcome, status, began, seconds, cpu_seconds)

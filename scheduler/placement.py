@@ -1,0 +1,176 @@
+"""Where a job should run now: look at every node, probe those we know too little of, and rank."""
+
+import difflib
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nodescope.inventory.history.bursts import latest_states
+from nodescope.inventory.history.nodes import fact_changes, main_names
+from nodescope.inventory.history.runs import count_runs
+from nodescope.inventory.records import Latest
+from nodescope.probes.catalogue import PROBES
+from nodescope.probes.probe import Probe
+from nodescope.scheduler import learning
+from nodescope.scheduler.fleet import Fleet, Visit, in_parallel
+from nodescope.scheduler.needs import Needs, unmet
+from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
+from nodescope.scheduler.ranking import Candidate, Ranked, order
+from nodescope.scheduler.recorder import Recorder
+from nodescope.scheduler.speeds import STALE_S, Speed, speed_of
+from nodescope.scheduler.survey import Progress, Settings, Survey
+
+QUICK_S = 0.18
+USUAL_DURATION_S = 600
+RETRY_CROWDED_S = 3600  # A figure taken beside rivals is taken again once they have left.
+HARDWARE = ("arch", "cpu_model", "threads")
+
+
+@dataclass
+class Ranking:
+    needs: Needs
+    profile: str
+    runs: int = 0  # That the order rests on. With none, it rests on the probes alone.
+    nodes: list[Ranked] = field(default_factory=list)
+    excluded: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def look_around(fleet: Fleet, visits: Sequence[Visit], needs: Needs) -> dict[str, str]:
+    """Reach every node. Returns the reason for each that is no candidate."""
+    excluded = {}
+
+    def look(visit: Visit) -> None:
+        with visit.guarded():
+            fleet.arrive(visit)
+            if reason := unmet(needs, visit):
+                excluded[visit.name] = reason
+            else:
+                fleet.feel(visit)
+
+    in_parallel(look, visits)
+    return excluded
+
+
+class Placement:
+    def __init__(self, fleet: Fleet, recorder: Recorder, needs: Needs, progress: Progress) -> None:
+        self._fleet, self._recorder, self._needs, self._progress = fleet, recorder, needs, progress
+        self._history = recorder.history
+        self._profile = needs.workload if needs.workload in PROFILES else DEFAULT_PROFILE
+        self._mix = PROFILES[self._profile]
+
+    def rank(self, visits: Sequence[Visit], unfit: Mapping[str, str]) -> Ranking:
+        """`unfit` is what `look_around` returned for these visits."""
+        needs, ranking = self._needs, Ranking(self._needs, self._profile)
+        self._recorder.sightings(visits)
+        main = main_names(self._history)
+        fit = [visit for visit in visits if not visit.error and visit.name not in unfit]
+        speeds = self._speeds(fit, main)
+        if self._probe_where_needed(speeds):
+            speeds = self._speeds(fit, main)
+
+        candidates: dict[str, Candidate] = {}
+        for visit in visits:
+            node = main.get(visit.name, visit.name)
+            wrong = [probe for probe, speed in speeds.get(visit, {}).items() if not speed.rate]
+            if visit.name in unfit:
+                ranking.excluded[visit.name] = unfit[visit.name]
+            elif visit.error and visit.error.status != "unsupported":
+                ranking.excluded[visit.name] = visit.error.cause
+            elif wrong:
+                ranking.excluded[visit.name] = f"wrong answer from {', '.join(wrong)}"
+            elif node in candidates:
+                ranking.excluded[visit.name] = f"the same machine as {candidates[node].name}"
+            else:
+                candidates[node] = Candidate(visit.name, visit.load, speeds[visit])
+        if needs.workload not in PROFILES:
+            self._predict(candidates, ranking)
+        predicted = [c.predicted[0] for c in candidates.values() if c.predicted]
+        duration_s = needs.duration_s or min(predicted, default=USUAL_DURATION_S)
+        ranking.nodes = order(
+            [*candidates.values()], self._mix, needs.cores, duration_s, time.time()
+        )
+        return ranking
+
+    def _speeds(
+        self, visits: Sequence[Visit], main: Mapping[str, str]
+    ) -> dict[Visit, dict[str, Speed]]:
+        states, changes = latest_states(self._history, self._mix), fact_changes(self._history)
+        found = {}
+        for visit in visits:
+            node = main.get(visit.name, visit.name)
+            since = max(time.time() - STALE_S, _hardware_since(changes.get(node, [])))
+            known = [*states.get(node, []), *self._unstored(visit)]
+            speeds = {p: speed_of(known, p, self._needs.cores, since) for p in self._mix}
+            found[visit] = {probe: speed for probe, speed in speeds.items() if speed}
+        return found
+
+    def _unstored(self, visit: Visit) -> list[Latest]:
+        bursts = visit.bursts if self._recorder.error else []
+        return [
+            Latest(b.key, b.higher_is_better, b.time, b.capacity, None, None, None) for b in bursts
+        ]
+
+    def _probe_where_needed(self, speeds: Mapping[Visit, Mapping[str, Speed]]) -> bool:
+        wanted = {visit: self._lacking(visit, known) for visit, known in speeds.items()}
+        network = [PROBES[name] for name in self._mix if PROBES[name].group == "network"]
+        if any(probe in network for probes in wanted.values() for probe in probes):
+            wanted = {visit: [*{*probes, *network}] for visit, probes in wanted.items()}
+        wanted = {visit: probes for visit, probes in wanted.items() if probes}
+        if not wanted:
+            return False
+        settings = Settings(QUICK_S, threads=sorted({1, self._needs.cores}))
+        Survey(self._fleet, self._recorder, settings, self._progress).run(wanted)
+
+        def feel(visit: Visit) -> None:
+            with visit.guarded():
+                self._fleet.feel(visit)
+
+        in_parallel(feel, [visit for visit in wanted if not visit.error])
+        if any(visit.bursts for visit in wanted):
+            with self._recorder.tolerant():
+                learning.refit(self._history)
+        return True
+
+    def _lacking(self, visit: Visit, known: Mapping[str, Speed]) -> list[Probe]:
+        free = visit.load.share(self._needs.cores) > 0.95 and visit.load.host_busy < 0.3
+        crowded_before = time.time() - RETRY_CROWDED_S
+        return [
+            PROBES[name]
+            for name in self._mix
+            if (speed := known.get(name)) is None
+            or (free and not speed.quiet and speed.time < crowded_before)
+        ]
+
+    def _predict(self, candidates: dict[str, Candidate], ranking: Ranking) -> None:
+        needs, runs = self._needs, count_runs(self._history, self._needs.workload)
+        nodes = [node for node, candidate in candidates.items() if candidate.speeds]
+        shares = [candidates[node].load.share(needs.cores) for node in nodes]
+        found = None
+        if runs and nodes:
+            with self._recorder.tolerant():
+                found = learning.predict(
+                    self._history, needs.workload, nodes, shares, needs.cores, needs.input_size
+                )
+        if found is None:
+            close = difflib.get_close_matches(needs.workload, PROFILES, 1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            ranking.warnings.append(
+                f"{needs.workload} has no finished runs yet, so it is ranked as {self._profile}.{hint}"
+            )
+            return
+        ranking.runs = sum(runs.values())
+        for i, node in enumerate(nodes):
+            predicted = float(found.seconds[i]), float(found.low[i]), float(found.high[i])
+            candidates[node] = replace(
+                candidates[node], runs=runs.get(node, 0), predicted=predicted
+            )
+
+
+def _hardware_since(changes: Sequence[tuple[float, Mapping[str, Any]]]) -> float:
+    """When the node last became another machine, which makes older figures worthless."""
+    pairs = zip(changes, changes[1:], strict=False)
+    return max(
+        (t for (_, a), (t, b) in pairs if any(a.get(k) != b.get(k) for k in HARDWARE)), default=0
+    )

@@ -1,0 +1,37 @@
+"""Built-in workloads, and the names of users' own."""
+
+import os
+import re
+from collections.abc import Sequence
+
+# The share of a job's time that each probe stands for.
+PROFILES: dict[str, dict[str, float]] = {
+    "balanced": {"flops": 0.25, "integer": 0.25, "branch": 0.1, "triad": 0.25, "latency": 0.15},
+    "compute": {"flops": 0.5, "integer": 0.3, "branch": 0.2},
+    "memory": {"triad": 0.8, "latency": 0.2},
+    "latency": {"latency": 0.8, "branch": 0.2},
+    "network": {"net-bandwidth": 0.4, "net-latency": 0.4, "flops": 0.2},
+    "io": {"disk-write": 0.35, "disk-read": 0.35, "disk-fsync": 0.15, "integer": 0.15},
+}
+DEFAULT_PROFILE = "balanced"
+
+_INTERPRETER = re.compile(
+    r"(python|pypy)[\d.]*|(ba|z|da|k|tc|c)?sh|Rscript|julia|perl|ruby|node|java"
+)
+_WRAPPERS = ("env", "nice", "nohup", "time", "timeout", "stdbuf", "taskset", "mpirun", "mpiexec")
+
+
+def workload_name(argv: Sequence[str]) -> str:
+    """The program's name or, for an interpreter, its script's."""
+    program, rest = os.path.basename(argv[0]), list(argv[1:])
+    if program in _WRAPPERS:
+        while rest and re.fullmatch(r"-.*|\w+=.*|[\d.,-]+[smhd]?", rest[0], re.DOTALL):
+            del rest[0]
+        return workload_name(rest) if rest else program
+    if _INTERPRETER.fullmatch(program):
+        for word in rest:
+            if word == "-" or re.fullmatch("-[a-z]*c" if program.endswith("sh") else "-[ce]", word):
+                break  # The program is on the command line, or on stdin.
+            if not word.startswith("-"):
+                return os.path.basename(word) or program
+    return program

@@ -1,0 +1,59 @@
+"""Writes what a command learns to the history, as it is learned."""
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+
+from nodescope import analysis
+from nodescope.inventory.errors import HistoryError
+from nodescope.inventory.history.bursts import record_bursts
+from nodescope.inventory.history.database import History
+from nodescope.inventory.history.nodes import record_sightings
+from nodescope.inventory.records import SWING_DURATIONS_S, Burst
+from nodescope.scheduler.fleet import Visit
+
+
+class Recorder:
+    """A history that cannot be written must not cost the user the results, so it keeps going."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.error: HistoryError | None = None
+        self._stored: dict[Visit, int] = {}
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def tolerant(self) -> Iterator[None]:
+        try:
+            yield
+        except HistoryError as error:
+            self.error = error
+
+    def sightings(self, visits: Iterable[Visit]) -> None:
+        with self.tolerant():
+            record_sightings(self.history, [visit.sighting() for visit in visits])
+
+    def bursts(self, visit: Visit) -> None:
+        """Store those not stored yet."""
+        with self._lock, self.tolerant():
+            done = self._stored.get(visit, 0)
+            if new := visit.bursts[done:]:
+                record_bursts(self.history, visit.sighting(), new, swings)
+                self._stored[visit] = done + len(new)
+
+
+def swings(bursts: Sequence[Burst]) -> list[float] | None:
+    """How much of a series' variation is left in jobs of each length, from its recent samples."""
+    times: list[float] = []
+    rates: list[float] = []
+    for burst in bursts:
+        ends = list(itertools.accumulate(sample.wall_s for sample in burst.samples))
+        times += [burst.time - ends[-1] + end for end in ends]
+        rates += [sample.work / sample.wall_s for sample in burst.samples]
+    # Controllers' clocks differ, so bursts can overlap.
+    ordered = sorted(zip(times, rates, strict=True))
+    found = analysis.variability([r for _, r in ordered], times=[t for t, _ in ordered])
+    if found.score is None:
+        return None
+    return [round(found.swing(duration) or 0, 5) for duration in SWING_DURATIONS_S]

@@ -1,0 +1,69 @@
+"""What the stored measurements say that a node can do."""
+
+import bisect
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from nodescope.inventory.records import SWING_DURATIONS_S, Latest
+from nodescope.probes.catalogue import PROBES
+
+STALE_S = 7 * 86400
+WHOLE_NODE = ("", "performance")  # Scopes that speak for the node, and not for one part of it.
+
+
+@dataclass(frozen=True)
+class Speed:
+    rate: float  # Higher is better. Zero after a wrong answer.
+    time: float
+    quiet: bool
+    swings: Sequence[float] | None
+
+    def swing(self, duration_s: float) -> float | None:
+        """The relative standard deviation to expect of a job this long."""
+        if not self.swings:
+            return None
+        grid = SWING_DURATIONS_S
+        above = min(max(1, bisect.bisect(grid, duration_s)), len(grid) - 1)
+        part = min(1.0, math.log10(max(duration_s, grid[0]) / grid[above - 1]))
+        return self.swings[above - 1] * (1 - part) + self.swings[above] * part
+
+
+def _speed(state: Latest, since: float) -> Speed:
+    if state.capacity is None:
+        return Speed(0, state.time, True, None)
+    # A figure taken beside rivals understates the hardware, so prefer one that was not.
+    quiet = state.quiet_time is not None and state.quiet_time >= since
+    value = state.quiet_capacity if quiet and state.quiet_capacity else state.capacity
+    rate = value if state.higher_is_better else 1 / value
+    return Speed(rate, state.quiet_time or 0 if quiet else state.time, quiet, state.swings)
+
+
+def speed_of(states: Iterable[Latest], name: str, threads: int, since: float) -> Speed | None:
+    """One probe's speed on so many threads, from measurements no older than `since`."""
+    probe = PROBES[name]
+    usable = [
+        state
+        for state in sorted(states, key=lambda state: state.time)
+        if (state.key.probe, state.key.kernel_version) == (name, probe.version)
+        and state.time >= since
+        and (probe.waits or state.key.scope in WHOLE_NODE)
+    ]
+    if probe.waits:
+        by_peer = [_speed(state, since) for state in {s.key.peer: s for s in usable}.values()]
+        rates = [speed.rate for speed in by_peer]
+        return by_peer[rates.index(statistics.median_low(rates))] if rates else None
+    by_threads = {state.key.threads: _speed(state, since) for state in usable}
+    if probe.chases or threads == 1:
+        return by_threads.get(1)
+    if threads in by_threads:
+        return by_threads[threads]
+    wider = min((count for count in by_threads if count > threads), default=None)
+    if wider is None or 1 not in by_threads:
+        return None
+    # Threads add speed until they reach what more of them were seen to manage.
+    one, many = by_threads[1], by_threads[wider]
+    return Speed(
+        min(threads * one.rate, many.rate), min(one.time, many.time), many.quiet, many.swings
+    )
