@@ -36,7 +36,6 @@ $(BIN)/pip:
 	$(INSTALL) -e .
 	@touch $@
 
-# The install tests build the package with no network, so they need its build backend here.
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) setuptools -e '.[dev]'
+	$(INSTALL) -e '.[dev]'
 	@touch $@ .venv/installed

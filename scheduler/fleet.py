@@ -79,8 +79,8 @@ class Visit:
             self.load, self.time = parse_load(self.call("load.look", seconds=LOOK_S)), time.time()
 
     def sighting(self) -> Sighting:
-        seen = (self.facts, self.load) if self.reached else (None, None)
-        return Sighting(self.name, self.time, *seen, self.error)
+        facts, load = (self.facts, self.load) if self.reached else (None, None)
+        return Sighting(self.name, self.time, facts, load, self.error)
 
 
 class Fleet:

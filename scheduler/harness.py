@@ -116,7 +116,7 @@ class Measurement:
             load, threads = parse_load(reply["load"]), reply["threads"]
             common = (key, probe.unit, probe.higher_is_better, time.time())
             if not all(map(self._right, threads)):
-                return Burst(*common, None, None, load=load, note="the kernel's answer was wrong")
+                return Burst(*common, None, None, load=load)
             rows = [_together(row) for row in zip(*map(self._samples, threads), strict=False)]
             warmup, samples = rows[: self.warmups], rows[self.warmups :]
             work, wall_s, cpu_s = map(sum, zip(*samples, strict=True))
@@ -144,8 +144,8 @@ class Measurement:
             )
 
     def _right(self, thread: Any) -> bool:
-        counts = (int(number(thread[name])) for name in ("loops", "loops_run"))
-        outcome = Outcome(*counts, thread["answer"], thread["cursor"])
+        loops, loops_run = (int(number(thread[name])) for name in ("loops", "loops_run"))
+        outcome = Outcome(loops, loops_run, thread["answer"], thread["cursor"])
         checked = self.task.probe.check(outcome, self.task.shape, self.target)
         return checked and not thread["errors"] and not thread["disagreed"]
 

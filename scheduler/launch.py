@@ -61,8 +61,8 @@ class _Relay:
         try:
             yield
         finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+            for kind, handler in before.items():
+                signal.signal(kind, handler)
 
     def follow(self, request: int) -> dict[str, object]:
         outputs = {"stdout": 1, "stderr": 2}

@@ -1,5 +1,6 @@
 """Keeping the runtime model in step with the history. Fitting is slow, so `best` only reads it."""
 
+import contextlib
 from collections.abc import Sequence
 
 from nodescope import analysis
@@ -43,15 +44,16 @@ def predict(
 ) -> analysis.Prediction | None:
     """None where the model cannot speak for this workload on these nodes."""
     load = [as_load(share) for share in shares]
-    for model in (
-        lambda: analysis.RuntimeModel.from_dict(load_model(history)),
-        lambda: refit(history),
-    ):
-        try:
-            fitted = model()
-            return fitted and fitted.predict(workload, nodes, size=size, cores=cores, load=load)
-        except ValueError:  # The stored model is older than a node or workload, or is damaged.
-            continue
+
+    def ask(model: analysis.RuntimeModel) -> analysis.Prediction:
+        return model.predict(workload, nodes, size=size, cores=cores, load=load)
+
+    # The stored model may be older than a node or the workload, or damaged.
+    with contextlib.suppress(ValueError):
+        return ask(analysis.RuntimeModel.from_dict(load_model(history)))
+    model = refit(history)
+    with contextlib.suppress(ValueError):
+        return ask(model) if model else None
     return None
 
 

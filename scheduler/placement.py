@@ -1,6 +1,7 @@
 """Where a job should run now: look at every node, probe those we know too little of, and rank."""
 
 import difflib
+import itertools
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -157,7 +158,7 @@ class Placement:
             close = difflib.get_close_matches(needs.workload, PROFILES, 1)
             hint = f" Did you mean {close[0]}?" if close else ""
             ranking.warnings.append(
-                f"{needs.workload} has no finished runs yet, so it is ranked as {self._profile}.{hint}"
+                f"{needs.workload} has no finished runs, so it is ranked as {self._profile}.{hint}"
             )
             return
         ranking.runs = sum(runs.values())
@@ -170,7 +171,7 @@ class Placement:
 
 def _hardware_since(changes: Sequence[tuple[float, Mapping[str, Any]]]) -> float:
     """When the node last became another machine, which makes older figures worthless."""
-    pairs = zip(changes, changes[1:], strict=False)
+    pairs = itertools.pairwise(changes)
     return max(
         (t for (_, a), (t, b) in pairs if any(a.get(k) != b.get(k) for k in HARDWARE)), default=0
     )

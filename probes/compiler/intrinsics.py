@@ -4,29 +4,32 @@ Numba vectorises for the controller's CPU. Explicit vectors carry over to any ta
 """
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.misc import unliteral
 from numba.extending import intrinsic, models, register_model
 
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
-LINE_BYTES = 64
 
 inline = numba.njit(inline="always", error_model="numpy")
 
 
-class Vector(types.Type):  # type: ignore[misc]
-    def __init__(self, element: Any, lanes: int) -> None:
-        self.element, self.lanes = element, lanes
-        super().__init__(f"Vector({element} x {lanes})")
+class Vector(types.Type):
+    """Several registers that are operated on together."""
+
+    def __init__(self, element: Any, lanes: int, registers: int) -> None:
+        self.element, self.lanes, self.registers = element, lanes, registers
+        super().__init__(f"Vector({element} x {lanes} x {registers})")
 
 
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.element).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+        register = ir.VectorType(manager.lookup(vector.element).get_value_type(), vector.lanes)
+        super().__init__(manager, vector, ir.ArrayType(register, vector.registers))
 
 
 register_model(Vector)(_VectorModel)
@@ -36,7 +39,7 @@ def _define(result: Callable[..., Any], emit: Callable[..., Any], count: int) ->
     """An intrinsic of `count` arguments: `result` maps their types, and `emit` writes the IR."""
 
     def typed(*kinds: Any) -> Any:
-        kinds = tuple(types.unliteral(kind) for kind in kinds)
+        kinds = tuple(unliteral(kind) for kind in kinds)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             value = emit(builder, *values)
@@ -67,58 +70,78 @@ def _nothing(*kinds: Any) -> Any:
     return types.none
 
 
-def _is_float(vector: Any) -> bool:
-    return not isinstance(vector.type.element, ir.IntType)
+def _is_float(value: Any) -> bool:
+    return not isinstance(getattr(value.type, "element", value.type), ir.IntType)
 
 
 def _llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
-    vector = values[-1].type
-    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
+    register = values[-1].type
+    name += f".v{register.count}{register.element.intrinsic_name}"
     kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"{name}.{suffix}"), values
-    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
-def loader(lanes: int) -> Any:
-    """`load(data, index)`: a vector from memory that is aligned to a cache line."""
+def _each(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Apply an instruction to scalars, or to vectors register by register."""
+
+    def apply(builder: Any, *values: Any) -> Any:
+        if not isinstance(values[0].type, ir.ArrayType):
+            return emit(builder, *values)
+        rows = zip(*(cgutils.unpack_tuple(builder, value) for value in values), strict=True)
+        return cgutils.pack_array(builder, [emit(builder, *row) for row in rows])
+
+    return apply
+
+
+def _places(builder: Any, data: Any, index: Any, lanes: int, registers: int) -> list[Any]:
+    kind = ir.VectorType(data.type.pointee, lanes).as_pointer()
+    start = builder.gep(data, [index])
+    return [builder.bitcast(builder.gep(start, [INT64(i * lanes)]), kind) for i in range(registers)]
+
+
+def loader(lanes: int, registers: int) -> Any:
+    """`load(data, index)`: a vector from aligned memory."""
 
     def emit(builder: Any, data: Any, index: Any) -> Any:
-        kind = ir.VectorType(data.type.pointee, lanes)
-        place = builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
-        return builder.load(place, align=LINE_BYTES)
+        places = _places(builder, data, index, lanes, registers)
+        return cgutils.pack_array(builder, [builder.load(place) for place in places])
 
-    return _define(lambda data, index: Vector(data.dtype, lanes), emit, 2)
+    return _define(lambda data, index: Vector(data.dtype, lanes, registers), emit, 2)
 
 
-def splatter(lanes: int) -> Any:
-    """`splat(value)`: a vector with the value in every lane."""
+def splatter(lanes: int, registers: int) -> Any:
+    """`splat(value)`: a vector with the value in every lane. It takes only one register."""
 
     def emit(builder: Any, value: Any) -> Any:
         blank = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
         zeros = ir.Constant(ir.VectorType(INT32, lanes), None)
-        return builder.shuffle_vector(builder.insert_element(blank, value, INT32(0)), blank, zeros)
+        one = builder.shuffle_vector(builder.insert_element(blank, value, INT32(0)), blank, zeros)
+        return cgutils.pack_array(builder, [one] * registers)
 
-    return _define(lambda value: Vector(value, lanes), emit, 1)
+    return _define(lambda value: Vector(value, lanes, registers), emit, 1)
 
 
-def _store(builder: Any, data: Any, index: Any, vector: Any) -> Any:
-    place = builder.bitcast(builder.gep(data, [index]), vector.type.as_pointer())
-    return builder.store(vector, place, align=LINE_BYTES)
+def _store(builder: Any, data: Any, index: Any, vector: Any) -> list[Any]:
+    places = _places(builder, data, index, vector.type.element.count, vector.type.count)
+    return list(map(builder.store, cgutils.unpack_tuple(builder, vector), places))
 
 
 def _stream(builder: Any, data: Any, index: Any, vector: Any) -> None:
-    mark = builder.module.add_metadata([INT32(1)])
-    _store(builder, data, index, vector).set_metadata("nontemporal", mark)
+    for instruction in _store(builder, data, index, vector):
+        instruction.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+
+
+def _add(builder: Any, x: Any, y: Any) -> Any:
+    return builder.fadd(x, y) if _is_float(x) else builder.add(x, y)
 
 
 def _total(builder: Any, vector: Any) -> Any:
-    element = vector.type.element
-    if not _is_float(vector):
-        return _llvm(builder, "llvm.vector.reduce.add", element, vector)
-    total = _llvm(builder, "llvm.vector.reduce.fadd", element, element(0), vector)
-    total.fastmath.add("reassoc")  # Our sums are of small whole numbers, so any order is exact.
-    return total
+    # Our sums are of small whole numbers, so they are exact in any order.
+    register = reduce(partial(_add, builder), cgutils.unpack_tuple(builder, vector))
+    element = register.type.element
+    if _is_float(register):
+        return _llvm(builder, "llvm.vector.reduce.fadd", element, element(0), register)
+    return _llvm(builder, "llvm.vector.reduce.add", element, register)
 
 
 def _call(builder: Any, function: Any, arguments: Any) -> Any:
@@ -137,9 +160,10 @@ def _opaque(builder: Any, value: Any) -> Any:
 
 store = _define(_nothing, _store, 3)
 stream = _define(_nothing, _stream, 3)  # A store that bypasses the caches.
-add = _define(_first, lambda b, x, y: b.fadd(x, y) if _is_float(x) else b.add(x, y), 2)
-mul = _define(_first, lambda b, x, y: b.fmul(x, y), 2)
-fma = _define(_first, lambda b, x, y, z: _llvm(b, "llvm.fma", x.type, x, y, z), 3)
+# On integers these wrap around, whereas Numba's own + and * assume that they never overflow.
+add = _define(_first, _each(_add), 2)
+mul = _define(_first, _each(lambda b, x, y: b.fmul(x, y) if _is_float(x) else b.mul(x, y)), 2)
+fma = _define(_first, _each(lambda b, x, y, z: _llvm(b, "llvm.fma", x.type, x, y, z)), 3)
 total = _define(lambda vector: vector.element, _total, 1)
 
 offset = _define(_first, lambda b, data, index: b.gep(data, [index]), 2)

@@ -4,6 +4,7 @@ A loop covers one step of the arrays, and the next goes on from there, so that a
 however large they are. Bytes are counted as the program sees them, without write-allocate.
 """
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,8 +32,8 @@ def _fill(arrays: int, ops: Any, target: Target) -> Body:
 
 def _read(ops: Any, target: Target) -> Body:
     # Integer sums, because some CPUs load twice as fast as they add floats.
-    lanes = 8 * target.vector_bytes // 8
-    load, splat = ops.loader(lanes), ops.splatter(lanes)
+    shape = (target.vector_bytes // 8, 8)
+    load, splat, lanes = ops.loader(*shape), ops.splatter(*shape), math.prod(shape)
 
     def read(loops: int, data: Any, state: Any) -> int:
         size, step, at = state[abi.SIZE], state[abi.STEP], state[abi.CURSOR]
@@ -53,8 +54,9 @@ def _read(ops: Any, target: Target) -> Body:
 
 def _write(arrays: int, ops: Any, target: Target) -> Body:
     """Copy with two arrays and triad with three. Mode 1 stores past the caches."""
-    lanes = 4 * target.vector_bytes // 8
-    load, splat, fused = ops.loader(lanes), ops.splatter(lanes), target.fused
+    shape = (target.vector_bytes // 8, 4)
+    load, splat, lanes = ops.loader(*shape), ops.splatter(*shape), math.prod(shape)
+    fused = target.fused
 
     @ops.inline  # type: ignore[untyped-decorator]
     def value(first: Any, second: Any, at: int) -> Any:

@@ -15,9 +15,9 @@ def _branch(ops: Any, target: Target) -> Body:
         total = 0
         for _ in range(loops):
             for i in range(DECISIONS):
-                x = i * FIRST
+                x = ops.mul(i, FIRST)
                 # Opaque arms cannot be turned into a conditional move.
-                if (x ^ (x >> 32)) * SECOND < 0:
+                if ops.mul(x ^ (x >> 32), SECOND) < 0:
                     total = ops.opaque(total + i)
                 else:
                     total = ops.opaque(total - 3)

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, Literal
 
+from nodescope.probes.agent import abi
 from nodescope.probes.probe import Body, Kernel, Outcome, Probe, Shape
 from nodescope.probes.targets import Target
 
@@ -15,7 +16,7 @@ def _lanes(target: Target, element_bytes: int) -> int:
 
 def _fill(ops: Any, target: Target) -> Body:
     def fill(loops: int, data: Any, state: Any) -> int:
-        for i in range(512):
+        for i in range(state[abi.SIZE]):
             data[i] = i
         return 0
 
@@ -23,9 +24,8 @@ def _fill(ops: Any, target: Target) -> Body:
 
 
 def _peak(element_bytes: int, ops: Any, target: Target) -> Body:
-    # One very wide vector, which LLVM splits into as many registers as there are accumulators.
-    lanes = _lanes(target, element_bytes)
-    load, splat, fused = ops.loader(lanes), ops.splatter(lanes), target.fused
+    shape = (target.vector_bytes // element_bytes, target.accumulators)
+    load, splat, fused = ops.loader(*shape), ops.splatter(*shape), target.fused
 
     def peak(loops: int, data: Any, state: Any) -> int:
         total = 0

@@ -14,7 +14,7 @@ MULTIPLIER = 0x2545F491
 def _integer(ops: Any, target: Target) -> Body:
     @ops.inline  # type: ignore[untyped-decorator]
     def stir(x: int, i: int) -> int:
-        x = x * MULTIPLIER + i
+        x = ops.add(ops.mul(x, MULTIPLIER), i)
         stirred: int = ops.opaque(x ^ (x >> 29))  # Opaque, or the chains would become one vector.
         return stirred
 
@@ -24,7 +24,7 @@ def _integer(ops: Any, target: Target) -> Body:
             a, b, c, d = 1, 2, 3, 4
             for i in range(ROUNDS):
                 a, b, c, d = stir(a, i), stir(b, i), stir(c, i), stir(d, i)
-            total += a + b + c + d
+            total = ops.add(total, ops.add(ops.add(a, b), ops.add(c, d)))
         return total & MASK
 
     return integer

@@ -10,7 +10,7 @@ MESSAGE_BYTES = 16
 BUFFER_BYTES = 1 << 18
 LOOP_BYTES = 4096  # Small, so that even a very slow link finishes a loop quickly.
 MSG_WAITALL, MSG_NOSIGNAL = 0x100, 0x4000
-PATTERN = 0x5851F42D4C957F2D
+PATTERN = 0x2545F4914F6D
 
 
 def _exchange(ops: Any) -> Any:

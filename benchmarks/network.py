@@ -1,0 +1,52 @@
+"""The TCP probes beside iperf3 and sockperf, between two testbed nodes.
+
+python -m benchmarks.network
+"""
+
+import json
+import re
+import sys
+from functools import partial
+
+from benchmarks.harness import Target, interleave, need, nodescope_json, report, temporary_cluster
+
+PAIRS = 7
+
+
+def ours(cluster, probe):
+    """As a user gets it, with the default length."""
+    found = nodescope_json("probe", "-F", cluster.ssh_config, "-w", "node[1-2]", "--probes", probe)
+    return found["nodes"][0]["results"][0]["delivered"]
+
+
+def iperf3(cluster):
+    # The first second is left out, as our warm-up is.
+    output = cluster.ssh("node1", f"iperf3 -J -O 1 -t 1 -c {cluster.address('node2')}")
+    return json.loads(output)["end"]["sum_received"]["bits_per_second"] / 8e9
+
+
+def sockperf(cluster):
+    command = f"sockperf ping-pong --tcp --full-rtt -m 16 -t 1 -i {cluster.address('node2')}"
+    return float(re.search(r"avg-rtt=([\d.]+)", cluster.ssh("node1", command))[1])
+
+
+def main():
+    need("iperf3", "sockperf")
+    with temporary_cluster(2) as cluster:
+        for server in ("iperf3 -s", "sockperf server --tcp"):
+            cluster.ssh("node2", f"nohup {server} >/dev/null 2>&1 &")
+        latency, bandwidth = (partial(ours, cluster, p) for p in ("net-latency", "net-bandwidth"))
+        latency()  # Compiles the kernels, while the servers start.
+        found = interleave(latency, partial(sockperf, cluster), 2 * PAIRS)
+        targets = [Target("net-latency / sockperf", found, at_most=1.1, unit="us")]
+        found = interleave(bandwidth, partial(iperf3, cluster), PAIRS)
+        targets.append(Target("net-bandwidth / iperf3", found, at_least=0.9, unit="GB/s"))
+        for rate in ("100mbit", "1gbit"):
+            cluster.shape("node1", rate)
+            found = interleave(bandwidth, partial(iperf3, cluster), PAIRS)
+            targets.append(Target(f"the same at {rate}", found, 0.95, 1.05, "GB/s"))
+    return report(targets)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
