@@ -1,5 +1,6 @@
 """What the benchmarks share: a testbed, the command line, paired comparison and the verdicts."""
 
+import compileall
 import contextlib
 import json
 import math
@@ -34,6 +35,9 @@ def need(*programs: str) -> None:
 @contextlib.contextmanager
 def temporary_history() -> Iterator[Path]:
     """Keep commands away from the user's history and settings. Yields a scratch folder."""
+    # An installed package has its bytecode, as the rivals do. A checkout may not.
+    for layer in ("nodescope", "probes", "scheduler", "analysis", "inventory"):
+        compileall.compile_dir(Path(__file__).parent.parent / layer, quiet=1)
     with tempfile.TemporaryDirectory(prefix="nodescope-") as folder:
         private = {f"XDG_{kind}_HOME": f"{folder}/{kind}" for kind in ("DATA", "CONFIG", "STATE")}
         with mock.patch.dict(os.environ, private, NODESCOPE_DB=f"{folder}/history.db"):

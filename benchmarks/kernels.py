@@ -1,6 +1,6 @@
 """The compute and memory probes beside likwid-bench, on this machine.
 
-    python -m benchmarks.kernels [PROBE...]
+python -m benchmarks.kernels [PROBE...]
 """
 
 import re
@@ -45,7 +45,9 @@ def best_rival(probe, size_bytes, threads):
     """likwid's fastest kernel for the job, with the passes that make its run as long as ours."""
     family = RIVALS[probe.partition("-")[0]]
     listed = subprocess.run(["likwid-bench", "-a"], capture_output=True, text=True).stdout
-    kernels = re.findall(rf"^({family}(?:_mem)?_(?:sse|avx|avx512|neon|sve)(?:_fma)?) ", listed, re.M)
+    kernels = re.findall(
+        rf"^({family}(?:_mem)?_(?:sse|avx|avx512|neon|sve)(?:_fma)?) ", listed, re.M
+    )
     trial = max(3, int(1e9 / size_bytes))
     found = {k: f for k in kernels if (f := likwid(k, size_bytes, threads, trial))}
     passes = {k: max(1, round(trial * SECONDS / took)) for k, (_, took) in found.items()}

@@ -83,6 +83,10 @@ class Visit:
         return Sighting(self.name, self.time, facts, load, self.error)
 
 
+# Told how far a node is, from 0 to 1, and what it is doing.
+Progress = Callable[[Visit, float, str], None]
+
+
 class Fleet:
     def __init__(self, access: Access) -> None:
         self._connector = Connector(access)
@@ -141,7 +145,11 @@ class Fleet:
             yield
 
 
-def in_parallel(work: Callable[[Item], object], items: Sequence[Item]) -> None:
+def in_parallel(
+    work: Callable[[Item], object],
+    items: Sequence[Item],
+    meanwhile: Callable[[], object] = lambda: None,
+) -> None:
     """Daemon threads, and not an executor, so that Ctrl-C never waits for a node."""
     waiting: queue.SimpleQueue[Item] = queue.SimpleQueue()
     bugs: list[BaseException] = []
@@ -162,6 +170,7 @@ def in_parallel(work: Callable[[Item], object], items: Sequence[Item]) -> None:
     threads = [threading.Thread(target=drain, daemon=True) for _ in items[:FANOUT]]
     for thread in threads:
         thread.start()
+    meanwhile()
     for thread in threads:
         thread.join()
     if bugs:

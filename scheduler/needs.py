@@ -1,9 +1,10 @@
 """What a job asks for, and why a node cannot give it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nodescope.inventory.units import format_size
-from nodescope.scheduler.fleet import Visit
+from nodescope.scheduler.fleet import Fleet, Visit, in_parallel
 
 
 @dataclass(frozen=True)
@@ -28,3 +29,21 @@ def unmet(needs: Needs, visit: Visit) -> str | None:
     if needs.folder and not visit.call("facts.has_folder", path=needs.folder):
         return f"lacks the working directory {needs.folder}; name another with --chdir"
     return None
+
+
+def look_around(
+    fleet: Fleet, visits: Sequence[Visit], needs: Needs, meanwhile: Callable[[], object]
+) -> dict[str, str]:
+    """Reach every node. Returns the reason for each that answers but cannot take the job."""
+    unfit = {}
+
+    def look(visit: Visit) -> None:
+        with visit.guarded():
+            fleet.arrive(visit)
+            if reason := unmet(needs, visit):
+                unfit[visit.name] = reason
+            else:
+                fleet.feel(visit)
+
+    in_parallel(look, visits, meanwhile)
+    return unfit

@@ -13,14 +13,12 @@ from nodescope.inventory.history.runs import count_runs
 from nodescope.inventory.records import Latest
 from nodescope.probes.catalogue import PROBES
 from nodescope.probes.probe import Probe
-from nodescope.scheduler import learning
-from nodescope.scheduler.fleet import Fleet, Visit, in_parallel
-from nodescope.scheduler.needs import Needs, unmet
+from nodescope.scheduler.fleet import Fleet, Progress, Visit, in_parallel
+from nodescope.scheduler.needs import Needs
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 from nodescope.scheduler.ranking import Candidate, Ranked, order
 from nodescope.scheduler.recorder import Recorder
 from nodescope.scheduler.speeds import STALE_S, Speed, speed_of
-from nodescope.scheduler.survey import Progress, Settings, Survey
 
 QUICK_S = 0.18
 USUAL_DURATION_S = 600
@@ -36,22 +34,6 @@ class Ranking:
     nodes: list[Ranked] = field(default_factory=list)
     excluded: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-
-
-def look_around(fleet: Fleet, visits: Sequence[Visit], needs: Needs) -> dict[str, str]:
-    """Reach every node. Returns the reason for each that is no candidate."""
-    excluded = {}
-
-    def look(visit: Visit) -> None:
-        with visit.guarded():
-            fleet.arrive(visit)
-            if reason := unmet(needs, visit):
-                excluded[visit.name] = reason
-            else:
-                fleet.feel(visit)
-
-    in_parallel(look, visits)
-    return excluded
 
 
 class Placement:
@@ -121,6 +103,10 @@ class Placement:
         wanted = {visit: probes for visit, probes in wanted.items() if probes}
         if not wanted:
             return False
+        # These bring NumPy, which a ranking of known nodes can do without.
+        from nodescope.scheduler import learning
+        from nodescope.scheduler.survey import Settings, Survey
+
         settings = Settings(QUICK_S, threads=sorted({1, self._needs.cores}))
         Survey(self._fleet, self._recorder, settings, self._progress).run(wanted)
 
@@ -150,6 +136,8 @@ class Placement:
         shares = [candidates[node].load.share(needs.cores) for node in nodes]
         found = None
         if runs and nodes:
+            from nodescope.scheduler import learning
+
             with self._recorder.tolerant():
                 found = learning.predict(
                     self._history, needs.workload, nodes, shares, needs.cores, needs.input_size

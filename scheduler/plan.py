@@ -60,10 +60,11 @@ class Planner:
             for cpus, scope in dict(self._placements(probe)).items()
             if (task := self._task(probe, cpus, scope))
         ]
-        # Main memory last and grouped by CPUs, largest first, so that pages are faulted in once.
+        # Main memory comes first, since its set-up takes an unknown share of the time budget.
+        # It is grouped by CPUs, largest first, so that pages are faulted in once.
         small = [task for task in found if task.probe.group != "memory"]
         large = [task for task in found if task.probe.group == "memory"]
-        return small + sorted(large, key=lambda task: (task.cpus, -task.thread_bytes))
+        return sorted(large, key=lambda task: (task.cpus, -task.thread_bytes)) + small
 
     def _placements(self, probe: Probe) -> Iterator[tuple[tuple[int, ...], str]]:
         if probe.group == "cores":

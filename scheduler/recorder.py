@@ -5,7 +5,6 @@ import itertools
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 
-from nodescope import analysis
 from nodescope.inventory.errors import HistoryError
 from nodescope.inventory.history.bursts import record_bursts
 from nodescope.inventory.history.database import History
@@ -45,6 +44,8 @@ class Recorder:
 
 def swings(bursts: Sequence[Burst]) -> list[float] | None:
     """How much of a series' variation is left in jobs of each length, from its recent samples."""
+    from nodescope import analysis  # NumPy stays off the path of `best`.
+
     times: list[float] = []
     rates: list[float] = []
     for burst in bursts:

@@ -10,7 +10,7 @@ from nodescope.inventory.records import Burst
 from nodescope.probes.client import Refused
 from nodescope.probes.probe import Probe
 from nodescope.scheduler import harness, links
-from nodescope.scheduler.fleet import Fleet, Visit, in_parallel
+from nodescope.scheduler.fleet import Fleet, Progress, Visit, in_parallel
 from nodescope.scheduler.plan import Planner
 from nodescope.scheduler.recorder import Recorder
 from nodescope.scheduler.scratch import find_scratch, measure_disk
@@ -19,9 +19,6 @@ from nodescope.scheduler.scratch import find_scratch, measure_disk
 BUDGET_S, USUAL_S, MIN_S = 12.0, 0.3, 0.18
 NETWORK_S = {"net-latency": 0.2, "net-bandwidth": 0.4}
 TURN_WAIT_S = 180  # Enough for eight others' default probes.
-
-# Told how far a node is, from 0 to 1, and what it is doing.
-Progress = Callable[[Visit, float, str], None]
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class SshConfig:
 
 
 def resolve(host: Host, config_file: Path | None) -> SshConfig:
-    argv = ["ssh", "-G", *(["-F", str(config_file)] if config_file else []), "--", host.name]
+    argv = ["ssh", "-G", "-T", *(["-F", str(config_file)] if config_file else []), "--", host.name]
     try:
         with _resolving:
             done = subprocess.run(

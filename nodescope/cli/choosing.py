@@ -39,12 +39,15 @@ def needs_from(
 def ranked(setup: Setup, needs: "Needs") -> Iterator[tuple["Ranking", "Fleet", list["Visit"]]]:
     """The ranking, while the nodes are still connected."""
     from nodescope.scheduler.fleet import Fleet, Visit
-    from nodescope.scheduler.placement import Placement, look_around
-    from nodescope.scheduler.recorder import Recorder
+    from nodescope.scheduler.needs import look_around
 
     visits = [Visit(host) for host in setup.hosts()]
     with Fleet(setup.access(SWITCHED_OFF_S)) as fleet:
-        unfit = look_around(fleet, visits, needs)
+        # Loading SQLAlchemy takes as long as the nodes do, so the two overlap.
+        unfit = look_around(fleet, visits, needs, meanwhile=lambda: setup.history)
+        from nodescope.scheduler.placement import Placement
+        from nodescope.scheduler.recorder import Recorder
+
         recorder = Recorder(setup.history)
         with output.progress() as progress:
             ranking = Placement(fleet, recorder, needs, progress).rank(visits, unfit)

@@ -1,5 +1,6 @@
 """The `nodescope` command. Commands import what they need when run, so that help is quick."""
 
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -39,9 +40,15 @@ def _options(
 
 
 def main() -> None:
+    # Start-up is most of what `best` costs. Imports make little garbage, so collect it rarely,
+    # and paramiko loads `invoke` only for a config parser that we do not use.
+    gc.set_threshold(50_000)
+    sys.modules.setdefault("invoke", None)  # type: ignore[arg-type]
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(prog_name="nodescope")
     except NodescopeError as error:
         warn(f"nodescope: {error}")
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # Spares the interpreter a last walk over every object.

@@ -15,8 +15,7 @@ from nodescope.inventory.names import fold
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from nodescope.scheduler.fleet import Visit
-    from nodescope.scheduler.survey import Progress
+    from nodescope.scheduler.fleet import Progress, Visit
 
 SOME_FAILED = 3
 MAX_BARS = 12

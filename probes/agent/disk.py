@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import mmap
 import os
-import tempfile
 import time
 from typing import Any, Callable, Dict, List, Optional
 
@@ -96,8 +95,18 @@ def _sample(spec: Dict[str, Any], act: Callable[[], None], end: Callable[[], Non
     return rows
 
 
+def _nameless_file(folder: str) -> int:
+    # Not tempfile, whose imports would add a fifth to the agent's memory.
+    with contextlib.suppress(OSError):  # NFS and some others lack O_TMPFILE.
+        return os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o600)
+    path = folder + "/.nodescope-" + os.urandom(8).hex()
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    os.unlink(path)
+    return descriptor
+
+
 def measure(spec: Dict[str, Any], folder: str, action: str) -> Dict[str, Any]:
-    with tempfile.TemporaryFile(dir=folder, prefix="nodescope-") as file:
+    with open(_nameless_file(folder), "r+b", buffering=0) as file:
         scratch = _Scratch(file.fileno(), spec["bytes"] // BLOCK_BYTES)
         if action != "write":
             scratch.fill(spec["seconds"] / 2 if action == "read" else 0)

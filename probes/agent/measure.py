@@ -44,7 +44,8 @@ def release() -> None:
 
 def parallel(spec: Dict[str, Any], cpus: List[int]) -> Dict[str, Any]:
     """The same kernel on every CPU at once, each with memory of its own."""
-    if set(_regions) != set(cpus) or any(r.size < spec["bytes"] for r in _regions.values()):
+    fits = all(r.size // 8 <= spec["bytes"] <= r.size for r in _regions.values())
+    if set(_regions) != set(cpus) or not fits:
         release()
         _regions.update({cpu: Region(spec["bytes"], spec["huge"]) for cpu in cpus})
     meters: List[Meter] = []

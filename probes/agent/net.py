@@ -1,6 +1,5 @@
 """One TCP connection between two agents, handed to kernels."""
 
-import hmac
 import select
 import socket
 import struct
@@ -64,7 +63,7 @@ def accept(token: str, timeout_s: float) -> None:
                 except OSError:
                     part = b""
                 heard[ready] += part
-                if hmac.compare_digest(heard[ready], expected):
+                if heard[ready] == expected:  # A caller gets one guess, so timing tells nothing.
                     del heard[ready]
                     _sockets.append(ready)
                     return
