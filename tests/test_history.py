@@ -1,0 +1,97 @@
+import sqlite3
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from nodescope.inventory.errors import HistoryError, InputError, NodeError
+from nodescope.inventory.history import schema
+from nodescope.inventory.history.bursts import latest_states, read_bursts, record_bursts
+from nodescope.inventory.history.database import History
+from nodescope.inventory.history.nodes import fact_changes, main_names, reachable_names, record_sightings
+from nodescope.inventory.records import Sample, Sighting
+from nodescope.scheduler.recorder import swings
+from tests.machines import burst, sighting
+
+
+@pytest.fixture
+def history(tmp_path):
+    return History(str(tmp_path / "history.db"))
+
+
+def store(history, node, *bursts):
+    record_bursts(history, sighting(node), bursts, swings)
+
+
+def test_a_burst_comes_back_whole(history):
+    stored = replace(burst(), warmup=(Sample(1, 2, 0.5),), note="includes cache")
+    store(history, "a", stored)
+    assert list(read_bursts(history)) == [("a", stored)]
+
+
+def test_unlike_measurements_never_join_one_series(history):
+    changes = {"kernel_version": 2, "isa": "sse2", "size_bytes": 9, "threads": 2, "cpus": "1"}
+    changes |= {"peer": "b", "scope": "numa1"}
+    store(history, "a", burst(), burst(), *(burst(**{k: v}) for k, v in changes.items()))
+    assert len(latest_states(history, ["flops"])["a"]) == 1 + len(changes)
+
+
+def test_the_latest_state_keeps_the_last_quiet_figure(history):
+    store(history, "a", burst(40, time=1), burst(30, time=2, quiet=False))
+    (state,) = latest_states(history, ["flops"])["a"]
+    assert (state.capacity, state.quiet_capacity, state.quiet_time) == (30, 40, 1)
+
+
+def test_a_second_name_is_an_alias_but_a_clone_is_not(history):
+    same, clone = {"hostname": "a", "boot_id": "a"}, {"hostname": "a", "boot_id": "other"}
+    record_sightings(history, [sighting("a"), sighting("a.lab", **same), sighting("b", **clone)])
+    assert main_names(history) == {"a": "a", "a.lab": "a", "b": "b"}
+
+
+def test_facts_are_stored_when_they_change(history):
+    for time, kernel in enumerate(["6.1", "6.1", "6.6"]):
+        record_sightings(history, [sighting("a", time, kernel=kernel)])
+    assert [(t, f["kernel"]) for t, f in fact_changes(history)["a"]] == [(0, "6.1"), (2, "6.6")]
+
+
+def test_a_name_that_never_answered_is_not_remembered(history):
+    off = NodeError("unreachable", "no answer")
+    record_sightings(history, [sighting("a")])
+    record_sightings(history, [Sighting("a", 2000, error=off), Sighting("typo", 2000, error=off)])
+    assert reachable_names(history) == ["a"]
+
+
+def test_clusters_stay_apart(history, tmp_path):
+    store(history, "a", burst())
+    assert list(read_bursts(History(str(tmp_path / "history.db"), cluster="other"))) == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "error", "words"),
+    [
+        ("UPDATE nodescope_schema SET version = 99", HistoryError, "Upgrade"),
+        ("DROP TABLE nodescope_schema", InputError, "other program"),
+    ],
+)
+def test_a_database_that_is_not_ours_to_read_is_left_alone(history, tmp_path, statement, error, words):
+    path = tmp_path / "history.db"
+    with sqlite3.connect(path) as connection:
+        connection.execute(statement)
+    before = path.read_bytes()
+    with pytest.raises(error, match=words):
+        History(str(path))
+    assert path.read_bytes() == before
+
+
+def test_a_file_that_is_no_database_is_named(cli, tmp_path):
+    (tmp_path / "notes.txt").write_text("my notes\n" * 100)
+    done = cli("history", "--db", "notes.txt")
+    assert done.returncode == 1
+    assert "notes.txt: file is not a database" in done.stderr
+
+
+def test_every_column_is_documented():
+    page = (Path(__file__).parent.parent / "docs/history.md").read_text()
+    for table in schema.metadata.tables.values():
+        row = next(line for line in page.splitlines() if line.startswith(f"| `{table.name}`"))
+        assert [c.name for c in table.c if c.name != "id" and f"`{c.name}`" not in row] == []

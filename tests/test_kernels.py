@@ -1,0 +1,181 @@
+"""Every kernel's machine code, on every target: run where it can be, else disassembled."""
+
+import re
+import struct
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from nodescope.inventory.hosts import Host
+from nodescope.inventory.topology import parse_topology
+from nodescope.inventory.transports import Access, Transport
+from nodescope.probes.agent import abi
+from nodescope.probes.catalogue import PROBES
+from nodescope.probes.compiler import machine_code
+from nodescope.probes.compiler.link import BuildError
+from nodescope.probes.kernels.timer import TIMER
+from nodescope.probes.probe import Kernel, Outcome, Shape
+from nodescope.probes.targets import TARGETS, choose_target
+from nodescope.scheduler import harness
+from nodescope.scheduler.fleet import Fleet, Visit
+from nodescope.scheduler.plan import Task
+
+TARGET = {target.name: target for target in TARGETS}
+OWN_FLAGS = parse_topology({"/proc/cpuinfo": Path("/proc/cpuinfo").read_text()}).flags
+RUNNABLE = [target for target in TARGETS if target.flags <= OWN_FLAGS]
+ALONE = ("flops", "flops-sp", "integer", "branch", "triad", "copy", "read", "latency")
+SHAPE = Shape(size=4096, stride=4096 + 136, step=1024)
+
+
+@pytest.fixture(scope="module")
+def here():
+    visit = Visit(Host("here"))
+    with Fleet(Access(Transport.LOCAL)) as fleet:
+        fleet.arrive(visit)
+        yield visit
+
+
+def measure(visit, probe, target):
+    for kernel in (TIMER, *probe.kernels.values()):
+        visit.result(visit.ask("native.install", machine_code(kernel, target), name=kernel.name))
+    job = harness.Measurement(Task(probe, visit.facts.allowed[:1], SHAPE), target, 0.04, [])
+    return job.burst(job.key(), visit.call("measure.parallel", spec=job.spec(), cpus=job.task.cpus))
+
+
+@pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+@pytest.mark.parametrize("name", ALONE)
+def test_answers_are_right_on_this_cpu(here, name, target):
+    burst = measure(here, PROBES[name], target)
+    assert not burst.wrong
+    assert len(burst.samples) >= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "impostor"),
+    [
+        ("flops", "integer"),
+        ("integer", "branch"),
+        ("branch", "integer"),
+        ("triad", "copy"),
+        ("copy", "triad"),
+        ("read", "copy"),
+        ("latency", "copy"),
+    ],
+)
+def test_a_wrong_answer_gets_no_speed(here, name, impostor):
+    broken = replace(PROBES[name], run=PROBES[impostor].run, arrays=3)
+    burst = measure(here, broken, RUNNABLE[0])
+    assert (burst.capacity, burst.delivered, burst.samples) == (None, None, ())
+
+
+def test_a_kernel_that_needs_libc_is_a_build_error():
+    import math
+
+    def build(ops, target):
+        return lambda loops, data, state: int(math.exp(data[0]))
+
+    with pytest.raises(BuildError, match="calls exp"):
+        machine_code(Kernel("needs-libm", build, "float64"), RUNNABLE[0])
+
+
+@pytest.mark.parametrize(
+    ("arch", "flags", "expected"),
+    [
+        ("x86_64", "sse2 avx avx2 fma avx512f", "avx512"),
+        ("x86_64", "sse2 avx avx2 fma", "avx2"),
+        ("x86_64", "sse2 avx avx2", "avx"),
+        ("x86_64", "sse2", "sse2"),
+        ("aarch64", "fp asimd", "neon"),
+        ("ppc64le", "altivec", None),
+    ],
+)
+def test_the_target_follows_the_nodes_flags(arch, flags, expected):
+    assert choose_target(arch, flags.split()) == TARGET.get(expected)
+
+
+def disassemble(kernel, target, folder):
+    (folder / "code").write_bytes(machine_code(kernel, target))
+    x86 = target.arch == "x86_64"
+    tool, machine = ("objdump", "i386:x86-64") if x86 else ("aarch64-linux-gnu-objdump", "aarch64")
+    argv = [tool, "-D", "-b", "binary", "-m", machine, "--no-show-raw-insn", folder / "code"]
+    return subprocess.check_output(argv, text=True).rpartition("ret")[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction", "forbidden"),
+    [
+        ("avx512", r"vfmadd\d+pd\s+%zmm", "never"),
+        ("avx2", r"vfmadd\d+pd\s+%ymm", "zmm"),
+        ("avx", r"vmulpd\s+%ymm", "vfmadd|zmm|vp[a-z]+ .*%ymm"),
+        ("sse2", r"\tmulpd\s+%xmm", r"\tv[a-z]|ymm"),
+        ("neon", r"fmla\s+v\d+\.2d", r"\bz\d+\."),
+    ],
+)
+def test_each_target_uses_its_own_instructions_and_no_newer(need, tmp_path, name, instruction, forbidden):
+    need("objdump", "aarch64-linux-gnu-objdump")
+    target = TARGET[name]
+    text = disassemble(PROBES["flops"].run, target, tmp_path)
+    lines = text.splitlines()
+    uses = [i for i, line in enumerate(lines) if re.search(instruction, line)]
+    assert len(uses) % target.accumulators == 0
+    assert not re.search(r"rsp|\[sp", "\n".join(lines[uses[0] : uses[-1]])), "accumulators spill"
+    kernels = {k.name: k for probe in PROBES.values() for k in probe.kernels.values()}
+    for kernel in (TIMER, *kernels.values()):
+        assert not re.search(forbidden, disassemble(kernel, target, tmp_path)), kernel.name
+    assert re.search("movntp|stnp", disassemble(PROBES["triad"].run, target, tmp_path))
+    assert not re.search("cmov|csel", disassemble(PROBES["branch"].run, target, tmp_path))
+
+
+# A whole AArch64 program: run each call in the table, then write out the answers and the state.
+PROGRAM = """
+    .global _start
+_start:
+    ldr x19, =answers
+{calls}
+    mov x0, #1
+    ldr x1, =answers
+    mov x2, #(8 * (3 + {slots}))
+    mov x8, #64
+    svc #0
+    mov x0, #0
+    mov x8, #93
+    svc #0
+    .ltorg
+{code}
+    .data
+answers: .quad 0, 0, 0
+state: .quad {state}
+    .bss
+    .balign 4096
+data: .skip 1 << 20
+"""
+CALL = """
+    mov x0, #{loops}
+    ldr x1, =data
+    ldr x2, =state
+    bl {role}
+    str x0, [x19, #{place}]
+"""
+
+
+@pytest.mark.parametrize(("name", "mode"), [*((n, 0) for n in ALONE), ("triad", 1), ("copy", 1)])
+def test_aarch64_answers_under_qemu(need, tmp_path, name, mode):
+    need("qemu-aarch64", "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld")
+    probe, loops, calls, code = PROBES[name], 5, "", ""
+    for place, role in enumerate(("setup", "run", "verify")):
+        if role in probe.kernels:
+            (tmp_path / role).write_bytes(machine_code(probe.kernels[role], TARGET["neon"]))
+            calls += CALL.format(loops=loops, role=role, place=8 * place)
+            code += f'.balign 4096\n{role}: .incbin "{role}"\n'
+    state = harness.Measurement(Task(probe, (), SHAPE), TARGET["neon"], 1, []).spec()["state"]
+    state[abi.MODE] = mode
+    source = PROGRAM.format(calls=calls, code=code, slots=len(state), state=str(state)[1:-1])
+    subprocess.run(["aarch64-linux-gnu-as"], input=source.encode(), cwd=tmp_path, check=True)
+    subprocess.run(["aarch64-linux-gnu-ld", "a.out", "-o", "program"], cwd=tmp_path, check=True)
+    output = subprocess.check_output(["qemu-aarch64", tmp_path / "program"])
+    _, answer, wrong, *state = struct.unpack(f"<{len(output) // 8}q", output)
+    assert probe.check(Outcome(loops, loops, answer, state[abi.CURSOR]), SHAPE, TARGET["neon"])
+    assert wrong == 0
+    assert state[abi.DONE] == (loops if probe.verify else 0)  # So that there was data to verify.

@@ -1,0 +1,80 @@
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodescope.probes.catalogue import PROBES
+from nodescope.scheduler.links import pair_rounds
+from nodescope.scheduler.plan import Planner
+from tests import machines
+
+MIB = 1 << 20
+
+
+def plan(*names, load=None, threads=None, **shape):
+    facts = machines.facts(**shape)
+    planner = Planner(facts, load or machines.load(cpus=len(facts.allowed)), threads)
+    return planner.tasks([PROBES[name] for name in names]), planner.notes
+
+
+@pytest.mark.parametrize("name", ["triad", "copy", "read", "latency"])
+def test_each_array_is_four_times_the_summed_caches(name):
+    for task in plan(name, sockets=2)[0]:
+        caches = 32 * MIB if task.scope.startswith("numa") else 64 * MIB
+        assert 8 * task.shape.size * len(task.cpus) >= 4 * caches
+        assert not task.note
+
+
+def test_short_of_memory_the_arrays_shrink_and_say_so():
+    for task in plan("triad", load=machines.load(free_bytes=200 * MIB))[0]:
+        assert task.thread_bytes * len(task.cpus) <= 100 * MIB
+        assert "includes cache" in task.note
+    assert plan("triad", load=machines.load(free_bytes=MIB))[0] == []
+
+
+def test_cache_arrays_fit_their_level_and_exceed_the_one_below():
+    sizes = {0: 0, 1: 48 << 10, 2: MIB, 3: 32 * MIB}
+    names = [name for name, probe in PROBES.items() if probe.level]
+    tasks, _ = plan(*names)
+    assert len(tasks) == 12
+    for task in tasks:
+        assert sizes[task.probe.level - 1] < task.thread_bytes < sizes[task.probe.level]
+
+
+def test_threads_follow_the_quota_and_the_allowed_set():
+    def cpu_sets(**options):
+        return [task.cpus for task in plan("flops", cores=8, **options)[0]]
+
+    assert cpu_sets(load=machines.load(cpus=8, quota=2.5)) == [(0,), (0, 1, 2)]
+    assert cpu_sets(load=machines.load(cpus=8, quota=0.25)) == [(0,)]
+    assert cpu_sets(allowed=[5, 7]) == [(5,), (5, 7)]
+    assert cpu_sets(smt=2, threads=[8]) == [tuple(range(8))]  # One on each core first.
+
+
+def test_each_numa_node_and_core_class_is_measured_apart():
+    by_scope = {task.scope: task.cpus for task in plan("triad", sockets=2)[0]}
+    assert (by_scope["numa0"], by_scope["numa1"]) == ((0, 1, 2, 3), (4, 5, 6, 7))
+    by_scope = {task.scope: task.cpus for task in plan("flops", cores=2, smt=2, small_cores=2)[0]}
+    assert by_scope == {"performance": (0,), "efficiency": (4,), "": (0, 1, 2, 3, 4, 5)}
+
+
+def test_core_latency_takes_one_pair_at_each_distance():
+    found = {task.scope: task.cpus for task in plan("core-latency", sockets=2, smt=2)[0]}
+    assert found == {"shared cache": (0, 1), "other socket": (0, 4), "same core": (0, 8)}
+
+
+@given(st.integers(0, 40))
+def test_all_pairs_meet_once_and_nobody_has_two_partners(count):
+    rounds = pair_rounds(range(count), None)
+    for pairs in rounds:
+        assert len({node for pair in pairs for node in pair}) == 2 * len(pairs)
+    met = sorted(tuple(sorted(pair)) for pairs in rounds for pair in pairs)
+    assert met == list(itertools.combinations(range(count), 2))
+
+
+@pytest.mark.parametrize("count", [4, 7, 500])
+def test_the_default_rounds_reach_every_node(count):
+    rounds = pair_rounds(range(count), 3)
+    assert len(rounds) == 3
+    assert {node for pairs in rounds for pair in pairs for node in pair} == set(range(count))

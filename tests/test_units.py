@@ -1,0 +1,45 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodescope.inventory.errors import InputError, printable
+from nodescope.inventory.topology import format_cpu_list, parse_cpu_list
+from nodescope.inventory.units import format_time, parse_duration, parse_size, parse_time
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("16G", 16 << 30), ("1.5 GiB", 3 << 29), ("512mb", 512 << 20), ("0", 0)]
+)
+def test_sizes(text, size):
+    assert parse_size(text) == size
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90", 90), ("1h30m", 5400), ("2 days", 172800), ("10 min", 600), ("1-02:00:30", 93630)],
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["16", "-1G", "lots", "nan"])
+def test_unclear_sizes_are_refused(text):
+    with pytest.raises(InputError):
+        parse_size(text)
+
+
+@given(st.integers(0, 4 * 10**9))
+def test_times_come_back(seconds):
+    assert parse_time(format_time(seconds), now=0) == seconds
+    assert parse_time("2h ago", now=seconds) == seconds - 7200
+
+
+@given(st.sets(st.integers(0, 300)))
+def test_cpu_lists_come_back(cpus):
+    assert parse_cpu_list(format_cpu_list(cpus)) == sorted(cpus)
+
+
+@given(st.text())
+def test_nothing_steers_a_terminal(text):
+    assert printable(text).isprintable()
+    assert printable("\x1b[31mred\x1b[0m\n\x1b]0;title\x07ok") == "red ok"
