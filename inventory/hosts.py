@@ -1,11 +1,13 @@
-"""The nodes that a command was asked to work on."""
+"""Hosts, the inventories that list them, and the choice among them."""
 
+import re
 import socket
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from nodescope.inventory.errors import InputError
-from nodescope.inventory.names import check_name, expand
+from nodescope.inventory.errors import InputError, printable
+from nodescope.inventory.names import check_count, check_name, expand
 
 
 @dataclass(frozen=True)
@@ -16,18 +18,59 @@ class Host:
     address: str | None = None
     port: int | None = None
     user: str | None = None
+    key_file: str | None = None
+    local: bool = False
+
+
+@dataclass
+class Inventory:
+    hosts: dict[str, Host] = field(default_factory=dict)
+    groups: dict[str, dict[str, None]] = field(default_factory=dict)  # Ordered sets.
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, name: str, **reach: Any) -> None:
+        """Add a host, or more of what is known about one. Empty values say nothing."""
+        known = {key: value for key, value in reach.items() if value}
+        if "address" in known:
+            check_name(known["address"])
+        if "user" in known and not re.fullmatch(r"\w[\w.@\\-]*", known["user"]):
+            raise InputError(f"{printable(known['user'])!r} is not a user name.")
+        if "port" in known:
+            port = re.fullmatch(r"(\d{1,5})([.,]0+)?", str(known["port"]))  # Spreadsheets add ".0".
+            if not port or not 0 < int(port[1]) < 65536:
+                raise InputError(f"{printable(known['port'])!r} is not a port.")
+            known["port"] = int(port[1])
+        self.hosts[name] = replace(self.hosts.get(name) or Host(check_name(name)), **known)
+        check_count(len(self.hosts), "the inventory")
+
+    def group(self, group: str, names: Iterable[str]) -> None:
+        """Groups ignore case, and have "_" for whatever -w could not spell."""
+        spelled = re.sub(r"[^\w.=+/-]+", "_", group.strip().lower())
+        self.groups.setdefault(spelled, {}).update(dict.fromkeys(names))
+
+    def attribute(self, key: str, value: str, names: Sequence[str]) -> None:
+        """Selectable as @key=value, and as @key unless the value says no."""
+        if value:
+            self.group(f"{key}={value}", names)
+        if value.lower() not in ("", "0", "no", "n", "false", "none", "-", "n/a"):
+            self.group(key, names)
 
 
 def select_hosts(
-    include: Sequence[str], exclude: Sequence[str], remembered: Callable[[], Sequence[str]]
+    include: Sequence[str],
+    exclude: Sequence[str],
+    inventory: Inventory | None,
+    remembered: Callable[[], Sequence[str]],
 ) -> list[Host]:
-    """Those named, else those remembered, else this machine; less those excluded."""
+    """Those named, else the inventory's, else those remembered, else this machine."""
+    known = inventory.hosts if inventory else {}
+    groups = {"all": known, **inventory.groups} if inventory else None
     if include:
-        names = [name for pattern in include for name in expand(pattern)]
+        names = [name for pattern in include for name in expand(pattern, groups)]
     else:
-        names = [check_name(name) for name in remembered()] or [socket.gethostname()]
-    unwanted = {name for pattern in exclude for name in expand(pattern)}
-    hosts = [Host(name) for name in dict.fromkeys(names) if name not in unwanted]
+        names = [*known] or [check_name(name) for name in remembered()] or [socket.gethostname()]
+    unwanted = {name for pattern in exclude for name in expand(pattern, groups)}
+    hosts = [known.get(name) or Host(name) for name in dict.fromkeys(names) if name not in unwanted]
     if not hosts:
         raise InputError("no node is left to work on. Check -w and -x.")
     return hosts

@@ -1,5 +1,6 @@
 """A node's CPUs, caches and NUMA nodes, parsed from its /proc and /sys files."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -105,9 +106,10 @@ def format_cpu_list(cpus: Iterable[int]) -> str:
     return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in spans)
 
 
+@functools.lru_cache(4096)
 def _mask(text: str) -> frozenset[int]:
     # Masks and not lists, because old kernels have only these.
-    bits = f"{int(text.replace(',', '') or '0', 16):b}"[::-1]
+    bits = f"{int(text.replace(',', '')[-MAX_CPUS // 4 :] or '0', 16):b}"[::-1]
     return frozenset(match.start() for match in re.finditer("1", bits))
 
 

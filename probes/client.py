@@ -10,6 +10,7 @@ from typing import Any
 from nodescope.inventory.errors import NodeError, garbled, printable, untrusted
 from nodescope.inventory.hosts import Host
 from nodescope.inventory.transports import Connector
+from nodescope.inventory.transports.failures import slurm_refusal
 from nodescope.inventory.transports.pipe import Pipe
 from nodescope.probes import bootstrap
 from nodescope.probes.agent import wire
@@ -67,6 +68,8 @@ class Agent:
         stderr = self._pipe.diagnose()
         if isinstance(stderr, NodeError):
             return stderr
+        if refusal := slurm_refusal(self._buffer.decode(errors="replace") + stderr):
+            return refusal
         if bootstrap.NO_PYTHON in stderr:
             return NodeError("no-python", "found no Python 3.6 or later", "Name one with --python.")
         cause = f"the agent did not start{self._chatter(stderr)}"

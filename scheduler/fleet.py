@@ -111,17 +111,15 @@ class Fleet:
             for agent in list(self._agents):
                 agent.beat()
 
-    def connect(self, visit: Visit) -> None:
+    def arrive(self, visit: Visit, gpus: bool = True) -> None:
+        """Start the agent, and read the node's facts and load. Asking for GPUs can take seconds."""
         visit.agent = Agent.start(self._connector, visit.host)
         self._agents.add(visit.agent)
-
-    def arrive(self, visit: Visit) -> None:
-        """Start the agent, and read the node's facts and load."""
-        self.connect(visit)
         with untrusted("facts"):
-            visit.facts = parse_facts(visit.call("facts.fetch", gpus=False))
+            visit.facts = parse_facts(visit.call("facts.fetch", gpus=gpus))
         visit.look()
         visit.reached = True
+        visit.notes += filter(None, [visit.facts.gpu_trouble])
 
     def feel(self, visit: Visit) -> None:
         """Where counters show rivals, try for ourselves what share a thread gets beside them."""

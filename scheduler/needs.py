@@ -1,10 +1,15 @@
 """What a job asks for, and why a node cannot give it."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nodescope.inventory.units import format_size
 from nodescope.scheduler.fleet import Fleet, Visit, in_parallel
+
+# What people type, and what Linux calls it.
+ARCHES = {"amd64": "x86_64", "x86": "x86_64", "x64": "x86_64", "arm64": "aarch64", "arm": "aarch64"}
+FLAGS = {"avx512": "avx512f", "neon": "asimd", "sse3": "pni", "amx": "amx_tile", "fma3": "fma"}
 
 
 @dataclass(frozen=True)
@@ -15,11 +20,33 @@ class Needs:
     duration_s: float | None = None
     input_size: float | None = None
     folder: str | None = None
+    arch: str | None = None
+    isa: tuple[str, ...] = ()
+    gpus: int = 0
+    gpu_bytes: int = 0  # Free on each of them.
+
+
+def _plain(flag: str) -> str:
+    return re.sub("[._-]", "", flag.lower())
 
 
 def unmet(needs: Needs, visit: Visit) -> str | None:
     """The first hard need that a node fails."""
-    load = visit.load
+    load, facts = visit.load, visit.facts
+    arch = (needs.arch or facts.arch).lower().replace("-", "_")
+    if ARCHES.get(arch, arch) != facts.arch.lower():
+        return f"needs {needs.arch} and is {facts.arch}"
+    present = {_plain(flag) for flag in facts.topology.flags}
+    if lacking := [
+        x for x in needs.isa if not {_plain(x), _plain(FLAGS.get(_plain(x), x))} & present
+    ]:
+        return f"lacks {', '.join(lacking)}"
+    gpus = facts.gpus or ()
+    if len(gpus) < needs.gpus:
+        why = f" ({facts.gpu_trouble})" if facts.gpu_trouble else ""
+        return f"needs {needs.gpus} GPU{'s' * (needs.gpus > 1)} and has {len(gpus)}{why}"
+    if (roomy := sum((gpu.free_bytes or 0) >= needs.gpu_bytes for gpu in gpus)) < needs.gpus:
+        return f"needs {format_size(needs.gpu_bytes)} free on {needs.gpus} of its GPUs, and {roomy} have it"
     if load.threads < needs.cores:
         limit = f"a quota of {load.quota:.2g}" if load.threads < load.cpus else f"only {load.cpus}"
         return f"needs {needs.cores} cores and has {limit}"
@@ -39,7 +66,7 @@ def look_around(
 
     def look(visit: Visit) -> None:
         with visit.guarded():
-            fleet.arrive(visit)
+            fleet.arrive(visit, gpus=needs.gpus > 0)
             if reason := unmet(needs, visit):
                 unfit[visit.name] = reason
             else:

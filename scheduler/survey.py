@@ -50,14 +50,14 @@ class Survey:
         finally:
             for visit in visits:
                 self._recorder.bursts(visit)
-            self._recorder.sightings(visits)
+            self._recorder.sightings(visit for visit in visits if visit.error)
 
     def _alone(self, visit: Visit, probes: Sequence[Probe], pairs_follow: bool) -> None:
         whole = 0.75 if pairs_follow else 1.0
         with visit.guarded():
             if not visit.reached:
-                self._progress(visit, 0, "connecting")
                 self._fleet.arrive(visit)
+                self._recorder.sightings([visit])
             self._progress(visit, 0, "compiling kernels")
             began = time.monotonic()
             harness.install(visit, probes)

@@ -42,7 +42,6 @@ def facts_reply(hostname="box", boot_id="boot", kernel="6.1", extra=None, allowe
     found = files(**shape) | {"/proc/sys/kernel/random/boot_id": boot_id} | (extra or {})
     return {
         "files": found,
-        "system": "Linux",
         "hostname": hostname,
         "kernel": kernel,
         "arch": "x86_64",
@@ -83,5 +82,7 @@ def sighting(name, time=1000.0, **options):
 
 def burst(value=40.0, time=1000.0, probe="flops", quiet=True, **key):
     samples = tuple(Sample(value / 32, 1 / 32, 1 / 32) for _ in range(8)) if value else ()
-    series = SeriesKey(probe, **{"kernel_version": 1, "isa": "avx2", "threads": 1, "cpus": "0"} | key)
+    series = SeriesKey(
+        probe, **{"kernel_version": 1, "isa": "avx2", "threads": 1, "cpus": "0"} | key
+    )
     return Burst(series, "GFLOP/s", True, time, value, value, 0.0, quiet, 1.0, samples=samples)

@@ -8,7 +8,12 @@ from nodescope.inventory.errors import HistoryError, InputError, NodeError
 from nodescope.inventory.history import schema
 from nodescope.inventory.history.bursts import latest_states, read_bursts, record_bursts
 from nodescope.inventory.history.database import History
-from nodescope.inventory.history.nodes import fact_changes, main_names, reachable_names, record_sightings
+from nodescope.inventory.history.nodes import (
+    fact_changes,
+    main_names,
+    reachable_names,
+    record_sightings,
+)
 from nodescope.inventory.records import Sample, Sighting
 from nodescope.scheduler.recorder import swings
 from tests.machines import burst, sighting
@@ -73,7 +78,9 @@ def test_clusters_stay_apart(history, tmp_path):
         ("DROP TABLE nodescope_schema", InputError, "other program"),
     ],
 )
-def test_a_database_that_is_not_ours_to_read_is_left_alone(history, tmp_path, statement, error, words):
+def test_a_database_that_is_not_ours_to_read_is_left_alone(
+    history, tmp_path, statement, error, words
+):
     path = tmp_path / "history.db"
     with sqlite3.connect(path) as connection:
         connection.execute(statement)

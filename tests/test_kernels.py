@@ -113,7 +113,9 @@ def disassemble(kernel, target, folder):
         ("neon", r"fmla\s+v\d+\.2d", r"\bz\d+\."),
     ],
 )
-def test_each_target_uses_its_own_instructions_and_no_newer(need, tmp_path, name, instruction, forbidden):
+def test_each_target_uses_its_own_instructions_and_no_newer(
+    need, tmp_path, name, instruction, forbidden
+):
     need("objdump", "aarch64-linux-gnu-objdump")
     target = TARGET[name]
     text = disassemble(PROBES["flops"].run, target, tmp_path)

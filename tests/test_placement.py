@@ -19,7 +19,9 @@ def order(done):
 
 
 def outcomes(cli):
-    return [(run["workload"], run["outcome"]) for run in cli("history", "--runs", "--json").json["runs"]]
+    return [
+        (run["workload"], run["outcome"]) for run in cli("history", "--runs", "--json").json["runs"]
+    ]
 
 
 def test_the_main_job(cli, cluster, on):
@@ -54,7 +56,9 @@ def test_hard_needs_exclude_with_a_reason(cli, cluster, on):
     cluster.throttle("node1", 50)
     found = cli("rank", *on("node[1-2]"), "--workload", "compute", "--cores", 2, "--json")
     assert order(found) == ["node2"]
-    assert found.json["excluded"] == [{"node": "node1", "reason": "needs 2 cores and has a quota of 0.5"}]
+    assert found.json["excluded"] == [
+        {"node": "node1", "reason": "needs 2 cores and has a quota of 0.5"}
+    ]
     done = cli("best", *on("node2"), "--memory", "900T")
     assert (done.returncode, done.stdout) == (1, "")
     assert "needs 900 TiB of memory" in done.stderr

@@ -84,7 +84,9 @@ def test_two_users_take_turns_on_a_node(cli, cluster):
 def test_links_are_measured_both_ways_and_labelled(cli, cluster):
     cluster.shape("node3", "100mbit")
     done = probe(cli, cluster, "node[1-3]", "net-bandwidth", "--interface", "eth0", seconds=0.5)
-    links = {(node, r["peer"]): r for node, entry in by_node(done).items() for r in entry["results"]}
+    links = {
+        (node, r["peer"]): r for node, entry in by_node(done).items() for r in entry["results"]
+    }
     assert set(links) == set(itertools.permutations(["node1", "node2", "node3"], 2))
     assert {result["scope"] for result in links.values()} == {"tcp eth0"}
     for ends, result in links.items():

@@ -22,7 +22,10 @@ def idle():
 
 def ranked(*candidates, profile="balanced", cores=1, duration_s=600):
     mix = PROFILES[profile]
-    trimmed = [Candidate(c.name, c.load, {p: s for p, s in c.speeds.items() if p in mix}) for c in candidates]
+    trimmed = [
+        Candidate(c.name, c.load, {p: s for p, s in c.speeds.items() if p in mix})
+        for c in candidates
+    ]
     return order(trimmed, mix, cores, duration_s, now=0)
 
 
@@ -70,13 +73,22 @@ def test_a_slow_idle_node_beats_a_fast_crowded_one():
 
 def test_ties_are_admitted():
     found = ranked(node("a"), node("b", flops=10.2), node("c", flops=3))
-    assert [(entry.place, bool(entry.ties)) for entry in found] == [(1, True), (1, True), (3, False)]
+    assert [(entry.place, bool(entry.ties)) for entry in found] == [
+        (1, True),
+        (1, True),
+        (3, False),
+    ]
 
 
 def test_missing_measurements_never_win():
     blank = Candidate("blank", idle(), {})
     slow = node("slow", load(quota=0.1), triad=5)
-    assert names(blank, node("partial", triad=0), node("whole"), slow) == ["whole", "partial", "slow", "blank"]
+    assert names(blank, node("partial", triad=0), node("whole"), slow) == [
+        "whole",
+        "partial",
+        "slow",
+        "blank",
+    ]
 
 
 def history(level):

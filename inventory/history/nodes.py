@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from nodescope.inventory.facts import Facts
 from nodescope.inventory.history.database import History
-from nodescope.inventory.history.schema import aliases, facts, loads, nodes
+from nodescope.inventory.history.schema import aliases, facts, loads, models, nodes, series
 from nodescope.inventory.load import Load
 from nodescope.inventory.records import Sighting
 
@@ -50,7 +50,9 @@ def record_sightings(history: History, sightings: Iterable[Sighting]) -> None:
                 state |= {"identity": seen.facts.identity, "boot_id": seen.facts.boot_id}
                 state["seen_time"] = seen.time
                 row = {"node_id": node, "time": seen.time}
-                document = json.dumps(seen.facts.describe(seen.load), sort_keys=True)
+                # What was not asked for this time, such as the GPUs, stands as it was.
+                before = json.loads(documents.get(node, "{}"))
+                document = json.dumps(before | seen.facts.describe(seen.load), sort_keys=True)
                 if document != documents.get(node):
                     documents[node] = document
                     connection.execute(facts.insert(), row | {"document": document})
@@ -103,3 +105,19 @@ def fact_changes(history: History) -> dict[str, list[tuple[float, dict[str, Any]
         for name, time, document in connection.execute(ours):
             found.setdefault(name, []).append((time, json.loads(document)))
     return found
+
+
+def forget_nodes(history: History, names: Iterable[str]) -> None:
+    """Delete nodes with all that is theirs, and other nodes' links to them."""
+    ours = nodes.c.cluster == history.cluster
+    with history.writing() as connection:
+        for name in names:
+            node = sa.select(nodes.c.id).where(ours, nodes.c.name == name).scalar_subquery()
+            its_names = sa.select(aliases.c.name).where(aliases.c.node_id == node)
+            links = (
+                series.c.peer.in_(its_names),
+                series.c.node_id.in_(sa.select(nodes.c.id).where(ours)),
+            )
+            connection.execute(series.delete().where(*links))
+            connection.execute(nodes.delete().where(ours, nodes.c.name == name))
+        connection.execute(models.delete().where(models.c.cluster == history.cluster))

@@ -1,5 +1,6 @@
 """Ways to get a pipe to a command on a node."""
 
+import contextlib
 import socket
 import threading
 from dataclasses import dataclass
@@ -7,20 +8,24 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nodescope.inventory.errors import InputError
+from nodescope.inventory.errors import InputError, NodeError
 from nodescope.inventory.hosts import Host
+from nodescope.inventory.transports import choice, openssh
+from nodescope.inventory.transports.pacing import CONNECT_TIMEOUT_S, persist, shared_door
 from nodescope.inventory.transports.pipe import Pipe, ProcessPipe
-from nodescope.inventory.transports.ssh_config import resolve
+from nodescope.inventory.transports.ssh_config import Resolver, SshConfig
 
 if TYPE_CHECKING:
     from nodescope.inventory.transports.paramiko_client import ParamikoClient
 
-CONNECT_TIMEOUT_S = 10.0
+# Failures of paramiko's that the system's ssh, which knows more ways, may not share.
+WORTH_A_SECOND_TRY = ("auth", "host-key", "ssh")
 
 
 class Transport(StrEnum):
     AUTO = "auto"
     PARAMIKO = "paramiko"
+    OPENSSH = "openssh"
     LOCAL = "local"
 
 
@@ -46,21 +51,41 @@ class Connector:
         if access.ssh_config and not access.ssh_config.exists():
             raise InputError(f"{access.ssh_config}: no such ssh_config file.")
         self.access = access
+        self._resolver = Resolver(access.ssh_config)
         self._lock = threading.Lock()
         self._paramiko: ParamikoClient | None = None
 
     def open(self, host: Host, command: str) -> Pipe:
         """Start a shell command on a node. Raises NodeError."""
         transport = self.access.transport
-        here = (
-            transport == Transport.AUTO and is_this_machine(host.name) and host == Host(host.name)
-        )
-        if transport == Transport.LOCAL or (here and not self.access.ssh_config):
+        auto = transport == Transport.AUTO
+        here = auto and host == Host(host.name) and is_this_machine(host.name)
+        if transport == Transport.LOCAL or (auto and host.local) or (here and self._plain(host)):
             return ProcessPipe(["/bin/sh", "-c", f"exec {command}"])
-        config = resolve(host, self.access.ssh_config)
-        if here and config.is_plain(host.name):
-            return ProcessPipe(["/bin/sh", "-c", f"exec {command}"])
-        return self._client().open(config, command)
+        config = self._resolver.resolve(host)
+        wanted = transport == Transport.OPENSSH or (auto and choice.login_needs_ssh(config))
+        if wanted or choice.trust_needs_ssh(config):
+            return self._through_ssh(config, command)
+        try:
+            return self._client().open(config, command)
+        except NodeError as error:
+            if auto and error.status in WORTH_A_SECOND_TRY:
+                with contextlib.suppress(NodeError):  # The first failure is the better explained.
+                    return self._through_ssh(config, command)
+            raise
+
+    def _plain(self, host: Host) -> bool:
+        try:
+            return self._resolver.resolve(host).is_plain(host.name)
+        except NodeError:  # This machine can be probed without a working ssh.
+            return True
+
+    def _through_ssh(self, config: SshConfig, command: str) -> Pipe:
+        def attempt() -> Pipe:
+            with shared_door if config.proxied else contextlib.nullcontext():
+                return openssh.open_pipe(config, command, self.access.timeout_s)
+
+        return persist(attempt)
 
     def _client(self) -> "ParamikoClient":
         with self._lock:

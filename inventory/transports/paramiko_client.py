@@ -2,19 +2,25 @@
 
 import contextlib
 import logging
-import socket
 import threading
 import time
+from collections.abc import Iterator
+from functools import partial
 
 import paramiko
 
 from nodescope.inventory.errors import NodeError
-from nodescope.inventory.transports import host_keys
+from nodescope.inventory.transports import failures
+from nodescope.inventory.transports.dialing import Link, dial, tunnel
+from nodescope.inventory.transports.identities import Identities
+from nodescope.inventory.transports.known_hosts import entries_for
+from nodescope.inventory.transports.pacing import CONNECT_TIMEOUT_S, persist, shared_door
 from nodescope.inventory.transports.pipe import CHUNK_BYTES, POLL_S, STDERR_BYTES
 from nodescope.inventory.transports.ssh_config import SshConfig
 
 LOGIN_TIMEOUT_S = 15  # A node that has answered may be heavily loaded.
-HANDSHAKES = 16
+HANDSHAKES = 16  # More would only make each of them slower.
+BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # We report failures ourselves.
 
@@ -54,65 +60,115 @@ class ChannelPipe:
         return self._stderr.decode(errors="replace")
 
     def close(self) -> None:
-        self._transport.close()
+        _hang_up(self._transport)
+
+
+def _hang_up(transport: paramiko.Transport) -> None:
+    transport.sock.close()
+    transport.close()
+
+
+@contextlib.contextmanager
+def _watched(transport: paramiko.Transport) -> Iterator[None]:
+    """Several of paramiko's waits have no timeout, so hang up on a login that takes too long."""
+    alarm = threading.Timer(LOGIN_TIMEOUT_S, _hang_up, [transport])
+    alarm.daemon = True
+    alarm.start()
+    began = time.monotonic()
+    try:
+        yield
+    except (NodeError, *BROKEN) as error:
+        _hang_up(transport)
+        if time.monotonic() - began >= LOGIN_TIMEOUT_S:
+            raise failures.no_answer(LOGIN_TIMEOUT_S) from None
+        if isinstance(error, NodeError):
+            raise
+        if isinstance(error, EOFError | OSError) or "banner" in str(error):
+            raise failures.Dropped from None
+        raise NodeError("ssh", f"SSH failed: {error}", "Try --transport openssh.") from None
+    finally:
+        alarm.cancel()
 
 
 class ParamikoClient:
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
+        self._identities = Identities()
         self._handshakes = threading.Semaphore(HANDSHAKES)
-        self._transports: list[paramiko.Transport] = []
+        self._bastions: dict[tuple[str, ...], paramiko.Transport | NodeError] = {}
+        self._bastion_locks: dict[tuple[str, ...], threading.Lock] = {}
 
     def open(self, config: SshConfig, command: str) -> ChannelPipe:
-        transport = paramiko.Transport(self._dial(config))
-        self._transports.append(transport)
-        try:
-            with self._handshakes:
-                self._log_in(transport, config)
-            channel = transport.open_session(timeout=LOGIN_TIMEOUT_S)
+        transport = self._connect(config, self._timeout_s)
+        with _watched(transport):
+            channel = transport.open_session()
             channel.exec_command(command)
-        except (OSError, EOFError, paramiko.SSHException) as error:
-            transport.close()
-            raise NodeError("unreachable", f"SSH failed: {error}", "Try ssh -v.") from None
-        except NodeError:
-            transport.close()
-            raise
         return ChannelPipe(transport, channel)
 
-    def _dial(self, config: SshConfig) -> socket.socket:
-        try:
-            link = socket.create_connection((config.hostname, config.port), self._timeout_s)
-            link.recv(1, socket.MSG_PEEK)  # A hung machine may still accept connections.
-        except TimeoutError:
-            cause = f"no answer within {self._timeout_s:g} s"
-            raise NodeError("unreachable", cause, "Check that it is switched on.") from None
-        except OSError as error:
-            remedy = "Check the name, and that ssh reaches it."
-            raise NodeError("unreachable", str(error.strerror or error).lower(), remedy) from None
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return link
+    def _bastion(self, config: SshConfig) -> paramiko.Transport:
+        """One connection for all the nodes behind it, since sshd drops a crowd of new ones."""
+        key = config.arguments
+        with self._bastion_locks.setdefault(key, threading.Lock()):
+            if key not in self._bastions:
+                try:
+                    self._bastions[key] = self._connect(config, self._timeout_s)
+                except NodeError as error:
+                    cause = f"the jump host {key[-1]}: {error.cause}"
+                    self._bastions[key] = NodeError(error.status, cause, error.remedy)
+            found = self._bastions[key]
+        if isinstance(found, NodeError):
+            raise NodeError(found.status, found.cause, found.remedy)
+        return found
 
-    def _log_in(self, transport: paramiko.Transport, config: SshConfig) -> None:
-        known = {
-            key.get_name().replace("ssh-rsa", "rsa-sha2-512")
-            for key in host_keys.known_keys(config)
-        }
+    def _connect(self, config: SshConfig, timeout_s: float) -> paramiko.Transport:
+        attempt = partial(self._attempt, config, timeout_s)
+        locked = self._identities.locked(config)
+        try:
+            return persist(attempt)
+        except NodeError as error:
+            if error.status != "auth" or not self._identities.unlock(config, locked):
+                raise
+        return persist(attempt)
+
+    def _attempt(self, config: SshConfig, timeout_s: float) -> paramiko.Transport:
+        with contextlib.ExitStack() as held:
+            if config.get("proxycommand"):  # It may well be an ssh through one bastion.
+                held.enter_context(shared_door)
+                timeout_s = max(timeout_s, CONNECT_TIMEOUT_S)
+            bastion = config.jump and self._bastion(config.jump)
+            link = tunnel(bastion, config, timeout_s) if bastion else dial(config, timeout_s)
+            held.enter_context(self._handshakes)
+            try:
+                link.await_greeting(timeout_s)
+            except NodeError:
+                link.close()
+                raise
+            return self._log_in(link, config)
+
+    def _log_in(self, link: Link, config: SshConfig) -> paramiko.Transport:
+        transport = paramiko.Transport(link)  # type: ignore[arg-type]
+        known = entries_for(config)
+        # A server with several keys must show the one that we know.
+        kinds = {entry.kind.replace("ssh-rsa", "rsa-sha2-512") for entry in known}
         options = transport.get_security_options()
-        options.key_types = sorted(options.key_types, key=lambda kind: kind not in known)
-        transport.auth_timeout = LOGIN_TIMEOUT_S
-        transport.start_client(timeout=LOGIN_TIMEOUT_S)
-        host_keys.verify(config, transport.get_remote_server_key())
-        keys: list[paramiko.PKey] = list(paramiko.Agent().get_keys())
-        for path in config.paths("identityfile"):
-            with contextlib.suppress(OSError, TypeError, ValueError, paramiko.SSHException):
-                keys.append(paramiko.PKey.from_path(path))
-        for key in keys:
-            with contextlib.suppress(paramiko.AuthenticationException):
-                transport.auth_publickey(config.user, key)
-            if transport.is_authenticated():
-                return
-        raise NodeError("auth", f"no key was accepted for {config.user}", "Try ssh-copy-id.")
+        options.key_types = sorted(options.key_types, key=lambda kind: kind not in kinds)
+        with _watched(transport):
+            transport.start_client()
+            shown = transport.get_remote_server_key().get_base64()
+            if not any(entry.key == shown and not entry.marker for entry in known):
+                raise failures.changed_key() if known else failures.unknown_key()
+            said = ""
+            with self._identities.offered(config) as keys:
+                for key in keys:
+                    with contextlib.suppress(ValueError, *BROKEN):
+                        transport.auth_publickey(config.user, key)
+                    if transport.is_authenticated():
+                        return transport
+                    said += repr(getattr(transport.auth_handler, "banner", ""))
+            locked = "".join(map(str, self._identities.locked(config)[:1]))
+            raise failures.slurm_refusal(said) or failures.denied(config.user, locked)
 
     def close(self) -> None:
-        for transport in self._transports:
-            transport.close()
+        for bastion in reversed(list(self._bastions.values())):
+            if isinstance(bastion, paramiko.Transport):
+                _hang_up(bastion)

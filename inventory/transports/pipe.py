@@ -29,6 +29,30 @@ class Pipe(Protocol):
         """Never waits for the node. Safe from any thread, and more than once."""
 
 
+def start_apart(argv: Sequence[str], stream: int) -> "subprocess.Popen[bytes]":
+    """With no terminal, a process cannot prompt, and Ctrl-C reaches us alone."""
+    quiet = os.environ | {"SSH_ASKPASS_REQUIRE": "never"}
+    return subprocess.Popen(
+        argv,
+        0,
+        stdin=stream,
+        stdout=stream,
+        stderr=subprocess.PIPE,
+        env=quiet,
+        start_new_session=True,
+    )
+
+
+def end_group(process: "subprocess.Popen[bytes]") -> None:
+    """For a process whose input has been closed, which normally ends it."""
+    try:
+        process.wait(0.2)
+    except subprocess.TimeoutExpired:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
 class ProcessPipe:
     """A pipe through a process on the controller."""
 
@@ -37,11 +61,7 @@ class ProcessPipe:
         argv: Sequence[str],
         explain: Callable[[int | None, str], NodeError | None] = lambda status, stderr: None,
     ) -> None:
-        pipe = subprocess.PIPE
-        # A group of its own, so that Ctrl-C reaches us alone and we decide what follows.
-        self._process = subprocess.Popen(
-            argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, process_group=0
-        )
+        self._process = start_apart(argv, subprocess.PIPE)
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._input, self._output = self._process.stdin, self._process.stdout
         self._errors: list[object] = [self._process.stderr]
@@ -58,6 +78,10 @@ class ProcessPipe:
                 rest = rest[self._input.write(rest) or 0 :]
             except ValueError:  # Closed by another thread.
                 raise BrokenPipeError from None
+
+    def wait_for_output(self, timeout_s: float) -> bool:
+        """Whether output, or its end, came in time."""
+        return bool(_ready([self._output], selectors.EVENT_READ, timeout_s))
 
     def receive(self) -> bytes:
         ready = _ready([self._output, *self._errors], selectors.EVENT_READ, POLL_S)
@@ -82,11 +106,7 @@ class ProcessPipe:
 
     def close(self) -> None:
         self._input.close()
-        try:
-            self._process.wait(0.2)  # The agent leaves at the end of its input.
-        except subprocess.TimeoutExpired:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        end_group(self._process)
 
 
 def _ready(files: Sequence[object], event: int, timeout_s: float) -> list[object]:

@@ -3,27 +3,35 @@
 import getpass
 import os
 import re
+import socket
 import subprocess
 import threading
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from nodescope.inventory.errors import NodeError
 from nodescope.inventory.hosts import Host
 
 RESOLVE_TIMEOUT_S = 20  # `Match exec` and name canonicalisation can take a while.
+MAX_HOPS = 8
 _resolving = threading.Semaphore(2 * (os.cpu_count() or 1))
 
 
 @dataclass(frozen=True)
 class SshConfig:
-    alias: str
+    arguments: tuple[str, ...]  # What follows `ssh` to reach this host.
     options: dict[str, list[str]]  # Lower-case names, as `ssh -G` prints them.
+    jump: "SshConfig | None" = None  # The last hop before this host.
 
     def get(self, name: str) -> str:
         value = self.options.get(name, [""])[0]
         return "" if value == "none" else value
+
+    def says_yes(self, name: str) -> bool:
+        return self.get(name) not in ("", "no", "false")
 
     @property
     def hostname(self) -> str:
@@ -37,23 +45,72 @@ class SshConfig:
     def user(self) -> str:
         return self.get("user")
 
+    @property
+    def proxied(self) -> bool:
+        return bool(self.jump or self.get("proxycommand"))
+
+    def route(self) -> list["SshConfig"]:
+        return [*(self.jump.route() if self.jump else []), self]
+
     def is_plain(self, name: str) -> bool:
         """Whether the config leaves this name as it is."""
-        direct = not (self.get("proxyjump") or self.get("proxycommand"))
-        return direct and (self.hostname, self.port) == (name.lower(), 22)
+        return not self.proxied and (self.hostname, self.port) == (name.lower(), 22)
 
     def expand(self, text: str) -> str:
         """Fill in the tokens that `ssh -G` leaves as they are."""
-        tokens = {"%": "%", "h": self.hostname, "n": self.alias, "p": str(self.port)}
-        tokens |= {"r": self.user, "u": getpass.getuser(), "d": os.path.expanduser("~")}
+        alias, here = self.arguments[-1].rpartition("@")[2], socket.gethostname()
+        tokens = {"%": "%", "h": self.hostname, "n": alias, "p": str(self.port), "r": self.user}
+        tokens |= {"u": getpass.getuser(), "d": _home(), "i": str(os.getuid()), "l": here}
+        tokens |= {"L": here.partition(".")[0], "k": self.get("hostkeyalias") or alias}
         return re.sub("%(.)", lambda match: tokens.get(match[1], match[0]), text)
 
     def paths(self, name: str) -> list[Path]:
-        return [Path(os.path.expanduser(self.expand(text))) for text in self.options.get(name, [])]
+        # `ssh -G` joins a list of files with spaces, which a path may hold too.
+        texts = (t for line in self.options.get(name, []) for t in re.split(" (?=[/~%])", line))
+        filled = (os.path.expandvars(self.expand(text)) for text in texts if text != "none")
+        return [
+            Path(os.path.expanduser(re.sub("^~(?=/)", "~" + getpass.getuser(), t))) for t in filled
+        ]
 
 
-def resolve(host: Host, config_file: Path | None) -> SshConfig:
-    argv = ["ssh", "-G", "-T", *(["-F", str(config_file)] if config_file else []), "--", host.name]
+def _home() -> str:
+    return os.path.expanduser("~" + getpass.getuser())  # ssh goes by the account, and not by HOME.
+
+
+class Resolver:
+    def __init__(self, config_file: Path | None) -> None:
+        self._file = ("-F", str(config_file)) if config_file else ()
+        self._hops: dict[str, SshConfig] = {}
+        self._lock = threading.RLock()
+
+    def resolve(self, host: Host, depth: int = 0, more: Sequence[str] = ()) -> SshConfig:
+        given = {"-p": host.port, "-l": host.user, "-i": host.key_file}
+        flags = [word for flag, value in given.items() if value for word in (flag, str(value))]
+        arguments = (*self._file, *more, *flags, "--", host.address or host.name)
+        config = SshConfig(arguments, _ask_ssh(arguments))
+        if jumps := config.get("proxyjump"):
+            return SshConfig(arguments, config.options, self._hop(config.expand(jumps), depth))
+        return config
+
+    def _hop(self, jumps: str, depth: int) -> SshConfig:
+        if depth >= MAX_HOPS:
+            raise NodeError("config", "ProxyJump goes round in a loop", "Mend your ssh_config.")
+        with self._lock:
+            if jumps not in self._hops:
+                earlier, _, last = jumps.rpartition(",")
+                hop = urlsplit("//" + last.removeprefix("ssh://"))
+                name = re.sub(r":\d+$", "", hop.netloc.rpartition("@")[2]).strip(
+                    "[]"
+                )  # Keeps case.
+                host = Host(name, port=hop.port, user=hop.username)
+                self._hops[jumps] = self.resolve(
+                    host, depth + 1, ("-J", earlier) if earlier else ()
+                )
+            return self._hops[jumps]
+
+
+def _ask_ssh(arguments: Sequence[str]) -> dict[str, list[str]]:
+    argv = ["ssh", "-G", "-T", *arguments]
     try:
         with _resolving:
             done = subprocess.run(
@@ -71,4 +128,4 @@ def resolve(host: Host, config_file: Path | None) -> SshConfig:
     for line in done.stdout.splitlines():
         name, _, value = line.partition(" ")
         options[name].append(value)
-    return SshConfig(host.name, dict(options))
+    return dict(options)

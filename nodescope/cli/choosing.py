@@ -2,45 +2,55 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from nodescope.cli import output
+from nodescope.cli import options, output
 from nodescope.cli.setup import Setup
 from nodescope.inventory.errors import InputError, NodescopeError, printable
 from nodescope.inventory.units import parse_duration, parse_size
+from nodescope.scheduler.fleet import Fleet, Visit
+from nodescope.scheduler.needs import Needs, look_around
+from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 
 if TYPE_CHECKING:
-    from nodescope.scheduler.fleet import Fleet, Visit
-    from nodescope.scheduler.needs import Needs
     from nodescope.scheduler.placement import Ranking
 
 SWITCHED_OFF_S = 2.5  # Leaves room to answer within 3 s.
 
 
 def needs_from(
-    workload: str | None, cores: int, memory: str | None, duration: str | None, size: float | None
-) -> "Needs":
-    from nodescope.scheduler.needs import Needs
-    from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
-
+    workload: options.Workload = None,
+    cores: options.Cores = 1,
+    memory: options.Memory = None,
+    duration: options.Duration = None,
+    size: options.Size = None,
+    arch: options.Arch = None,
+    isa: options.Isa = None,
+    gpus: options.Gpus = 0,
+    gpu_memory: options.GpuMemory = None,
+) -> Needs:
     if size is not None and not 0 < size < 1e300:
         raise InputError("--size must be a positive number.")
-    name = printable(workload or "") or DEFAULT_PROFILE
+    name = printable(workload or "")
     return Needs(
         name.lower() if name.lower() in PROFILES else name,
         cores,
         parse_size(memory) if memory else 0,
         parse_duration(duration) if duration else None,
         size,
+        arch=arch,
+        isa=tuple(",".join(isa or ()).replace(",", " ").split()),
+        gpus=gpus or int(bool(gpu_memory)),
+        gpu_bytes=parse_size(gpu_memory) if gpu_memory else 0,
     )
 
 
 @contextlib.contextmanager
-def ranked(setup: Setup, needs: "Needs") -> Iterator[tuple["Ranking", "Fleet", list["Visit"]]]:
+def ranked(setup: Setup, needs: Needs) -> Iterator[tuple["Ranking", Fleet, list[Visit]]]:
     """The ranking, while the nodes are still connected."""
-    from nodescope.scheduler.fleet import Fleet, Visit
-    from nodescope.scheduler.needs import look_around
 
+    needs = replace(needs, workload=needs.workload or DEFAULT_PROFILE)
     visits = [Visit(host) for host in setup.hosts()]
     with Fleet(setup.access(SWITCHED_OFF_S)) as fleet:
         # Loading SQLAlchemy takes as long as the nodes do, so the two overlap.

@@ -8,15 +8,14 @@ from typer import Option
 
 from nodescope.cli import options, output
 from nodescope.cli.results import HEADERS, burst_cells, burst_json
-from nodescope.cli.setup import Setup
-from nodescope.inventory.names import expand
+from nodescope.cli.setup import Setup, with_stored_nodes
 from nodescope.inventory.records import Burst
 from nodescope.inventory.units import format_duration, format_number, format_time, parse_time
 
 
+@options.gathered(setup=with_stored_nodes)
 def history(
-    include: options.Include = None,
-    exclude: options.Exclude = None,
+    setup: Setup,
     probes: Annotated[
         list[str] | None, Option("--probes", metavar="A,B", help="Only these probes or groups.")
     ] = None,
@@ -26,26 +25,17 @@ def history(
     until: Annotated[str | None, Option("--until", metavar="TIME", help="As --since.")] = None,
     raw: Annotated[bool, Option("--raw", help="Every sample, and not one row a visit.")] = False,
     runs: Annotated[bool, Option("--runs", help="Jobs, and not measurements.")] = False,
-    db: options.Db = None,
     as_json: options.Json = False,
-    ssh_config: options.IgnoredSshConfig = None,
-    transport: options.IgnoredVia = None,
-    python: options.IgnoredPython = None,
 ) -> None:
     """Show stored measurements and runs. Times are UTC.
 
     Example: nodescope history -w node3 --probes triad --since 7d
     """
     from nodescope.inventory.history.bursts import read_bursts
-    from nodescope.inventory.history.nodes import main_names
     from nodescope.probes.catalogue import select_probes
 
-    setup = Setup(include, exclude, db)
     start, end = (parse_time(text, time.time()) if text else None for text in (since, until))
-    main = main_names(setup.history)
-    named = [host.name for host in setup.hosts()] if include else main
-    unwanted = {main.get(name) for pattern in exclude or () for name in expand(pattern)}
-    names = {main[name] for name in named if name in main} - unwanted
+    names = setup.stored_names()
     if runs:
         _show_runs(setup, names, start, end, as_json)
         return

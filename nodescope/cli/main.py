@@ -21,7 +21,8 @@ app = typer.Typer(
 for command in (nodes.nodes, probe.probe, rank.rank, rank.best):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
-app.command()(history.history)
+for command in (history.history, nodes.forget):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
@@ -82,9 +82,13 @@ def warn_of_failures(visits: Sequence["Visit"]) -> None:
         warn(line)
 
 
-def exit_for(visits: Sequence["Visit"]) -> typer.Exit:
+def finish(visits: Sequence["Visit"], unstored: Exception | None) -> NoReturn:
+    """Say what went wrong, and exit by how many nodes failed."""
+    warn_of_failures(visits)
+    if unstored:
+        raise unstored
     failed = sum(visit.error is not None for visit in visits)
-    return typer.Exit(0 if not failed else 1 if failed == len(visits) else SOME_FAILED)
+    raise typer.Exit(0 if not failed else 1 if failed == len(visits) else SOME_FAILED)
 
 
 @contextlib.contextmanager

@@ -8,14 +8,13 @@ from nodescope.cli import options, output
 from nodescope.cli.results import burst_json, print_results
 from nodescope.cli.setup import Setup
 from nodescope.inventory.errors import InputError
-from nodescope.inventory.transports import Transport
 
 MIN_SECONDS, MAX_SECONDS = 0.01, 3600
 
 
+@options.gathered(setup=Setup)
 def probe(
-    include: options.Include = None,
-    exclude: options.Exclude = None,
+    setup: Setup,
     probes: Annotated[
         list[str] | None,
         Option(
@@ -42,10 +41,6 @@ def probe(
         Option("--scratch", metavar="DIR", help="The folder to measure, even on NFS or tmpfs."),
     ] = None,
     details: Annotated[bool, Option("--details", help="Show every result, however many.")] = False,
-    ssh_config: options.SshConfig = None,
-    transport: options.Via = Transport.AUTO,
-    python: options.Python = None,
-    db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure nodes, and store the results.
@@ -61,8 +56,8 @@ def probe(
     if seconds is not None and not MIN_SECONDS <= seconds <= MAX_SECONDS:
         raise InputError(f"--seconds must be from {MIN_SECONDS} to {MAX_SECONDS}.")
     chosen = select_probes(",".join(probes or PROBES).split(","))
+    scratch, interface = scratch or setup.config.scratch, interface or setup.config.interface
     settings = Settings(seconds, [threads] if threads else None, scratch, interface, all_pairs)
-    setup = Setup(include, exclude, db, ssh_config, transport, python)
     visits, recorder = [Visit(host) for host in setup.hosts()], Recorder(setup.history)
     with Fleet(setup.access()) as fleet, output.progress(len(visits)) as progress:
         Survey(fleet, recorder, settings, progress).run(dict.fromkeys(visits, chosen))
@@ -75,8 +70,6 @@ def probe(
         output.print_json({"nodes": entries})
     else:
         print_results(visits, details)
-    output.warn_of_failures(visits)
-    if recorder.error:
-        raise recorder.error
-    learning.refit(setup.history)
-    raise output.exit_for(visits)
+    with recorder.tolerant():
+        learning.refit(setup.history)
+    output.finish(visits, recorder.error)

@@ -8,34 +8,25 @@ from nodescope.cli import options, output
 from nodescope.cli.choosing import needs_from, ranked, require_nodes
 from nodescope.cli.setup import Setup
 from nodescope.inventory.names import fold
-from nodescope.inventory.transports import Transport
 from nodescope.inventory.units import format_duration
+from nodescope.scheduler.needs import Needs
 
 if TYPE_CHECKING:
     from nodescope.scheduler.placement import Ranking
     from nodescope.scheduler.ranking import Ranked
 
 
+@options.gathered(setup=Setup, needs=needs_from)
 def rank(
-    include: options.Include = None,
-    exclude: options.Exclude = None,
-    workload: options.Workload = None,
-    cores: options.Cores = 1,
-    memory: options.Memory = None,
-    duration: options.Duration = None,
-    size: options.Size = None,
-    ssh_config: options.SshConfig = None,
-    transport: options.Via = Transport.AUTO,
-    python: options.Python = None,
-    db: options.Db = None,
+    setup: Setup,
+    needs: Needs,
     as_json: options.Json = False,
 ) -> None:
     """Order nodes for a job, best first, with reasons.
 
     Example: nodescope rank --workload memory --cores 4
     """
-    setup = Setup(include, exclude, db, ssh_config, transport, python)
-    with ranked(setup, needs_from(workload, cores, memory, duration, size)) as (ranking, _, _):
+    with ranked(setup, needs) as (ranking, _, _):
         for warning in ranking.warnings:
             output.warn(warning)
     if as_json:
@@ -45,29 +36,20 @@ def rank(
         _print(ranking)
 
 
+@options.gathered(setup=Setup, needs=needs_from)
 def best(
-    include: options.Include = None,
-    exclude: options.Exclude = None,
+    setup: Setup,
+    needs: Needs,
     count: Annotated[
         int, typer.Option("-n", "--count", min=1, metavar="K", help="How many nodes to name.")
     ] = 1,
-    workload: options.Workload = None,
-    cores: options.Cores = 1,
-    memory: options.Memory = None,
-    duration: options.Duration = None,
-    size: options.Size = None,
-    ssh_config: options.SshConfig = None,
-    transport: options.Via = Transport.AUTO,
-    python: options.Python = None,
-    db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
     """Print only the name of the best node.
 
     Example: ssh $(nodescope best)
     """
-    setup = Setup(include, exclude, db, ssh_config, transport, python)
-    with ranked(setup, needs_from(workload, cores, memory, duration, size)) as (ranking, _, visits):
+    with ranked(setup, needs) as (ranking, _, visits):
         for warning in ranking.warnings:
             output.warn(warning)
     if as_json:

@@ -12,18 +12,14 @@ from nodescope.cli import options, output
 from nodescope.cli.choosing import needs_from, ranked, require_nodes
 from nodescope.cli.setup import Setup
 from nodescope.inventory.errors import HistoryError, InputError, printable
-from nodescope.inventory.transports import Transport
+from nodescope.scheduler.needs import Needs
 
 
+@options.gathered(setup=Setup, needs=needs_from)
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
-    include: options.Include = None,
-    exclude: options.Exclude = None,
-    workload: options.Workload = None,
-    cores: options.Cores = 1,
-    memory: options.Memory = None,
-    duration: options.Duration = None,
-    size: options.Size = None,
+    setup: Setup,
+    needs: Needs,
     chdir: Annotated[
         str | None,
         typer.Option("--chdir", metavar="DIR", help="Where to run. By default, this directory."),
@@ -31,10 +27,6 @@ def run(
     record_arguments: Annotated[
         bool, typer.Option("--record-arguments", help="Store the command line in the history.")
     ] = False,
-    ssh_config: options.SshConfig = None,
-    transport: options.Via = Transport.AUTO,
-    python: options.Python = None,
-    db: options.Db = None,
 ) -> None:
     """Run a command on the best node, and learn from it.
 
@@ -47,13 +39,13 @@ def run(
     from nodescope.scheduler.profiles import PROFILES, workload_name
 
     program = printable(workload_name(command)) or "command"
-    needs = needs_from(workload or program, cores, memory, duration, size)
-    needs = replace(
-        needs, folder=os.path.abspath(chdir) if chdir and chdir[0] != "~" else chdir or _here()
+    # A ~ that the shell has left alone is for the node to expand.
+    folder = (
+        chdir if chdir and chdir[0] == "~" else os.path.normpath(os.path.join(_here(), chdir or ""))
     )
+    needs = replace(needs, workload=needs.workload or program, folder=folder)
     # A built-in profile describes many programs, so runs are never pooled under its name.
     name = program if needs.workload in PROFILES else needs.workload
-    setup = Setup(include, exclude, db, ssh_config, transport, python)
     with ranked(setup, needs) as (ranking, fleet, visits):
         require_nodes(ranking)
         first = ranking.nodes[0]
@@ -86,4 +78,4 @@ def _here() -> str:
     try:
         return os.getcwd()
     except OSError:
-        raise InputError("the working directory is gone. Name another with --chdir.") from None
+        raise InputError("the working directory is gone. Change to another.") from None

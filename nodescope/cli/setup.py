@@ -1,13 +1,16 @@
-"""From the shared options to the history, the hosts and the way to reach them."""
+"""From the shared options and the config file to the history, the hosts and the way to them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nodescope.inventory.hosts import Host, select_hosts
-from nodescope.inventory.transports import CONNECT_TIMEOUT_S, Access, Transport
+from nodescope.cli import options, output
+from nodescope.inventory.config import Config, read_config
+from nodescope.inventory.hosts import Host, Inventory, select_hosts
+from nodescope.inventory.names import expand
+from nodescope.inventory.transports import Access, Transport
+from nodescope.inventory.transports.pacing import CONNECT_TIMEOUT_S
 
 if TYPE_CHECKING:
     from nodescope.inventory.history.database import History
@@ -15,27 +18,78 @@ if TYPE_CHECKING:
 
 @dataclass
 class Setup:
-    include: Sequence[str] | None
-    exclude: Sequence[str] | None
-    db: str | None
-    ssh_config: Path | None = None
-    transport: Transport = Transport.AUTO
-    python: str | None = None
+    include: options.Include = None
+    exclude: options.Exclude = None
+    inventory_file: options.InventoryFile = None
+    ssh_config: options.SshConfig = None
+    transport: options.Via = None
+    python: options.Python = None
+    db: options.Db = None
+
+    @cached_property
+    def config(self) -> Config:
+        return read_config()
 
     @cached_property
     def history(self) -> "History":
         from nodescope.inventory.history.database import History
 
-        return History(self.db)
+        return History(self.db or self.config.db)
+
+    @cached_property
+    def _inventory(self) -> Inventory | None:
+        if not (path := self.inventory_file or self.config.inventory):
+            return None
+        from nodescope.inventory.formats import read_inventory
+
+        inventory = read_inventory(path)
+        for warning in inventory.warnings:
+            output.warn(warning)
+        return inventory
 
     def hosts(self) -> list[Host]:
-        return select_hosts(self.include or (), self.exclude or (), self._remembered)
+        include, exclude = self.include or [], self.exclude or []
+        if not (include or self.inventory_file):
+            if self.access().transport == Transport.LOCAL:  # It reaches only this machine.
+                return select_hosts([], exclude, None, list)
+            include, exclude = [*self.config.nodes], [*exclude, *self.config.exclude]
+        return select_hosts(include, exclude, self._inventory, self._remembered)
 
     def _remembered(self) -> Sequence[str]:
         from nodescope.inventory.history.nodes import reachable_names
 
-        # The local transport would measure this machine under every remembered name.
-        return () if self.transport == Transport.LOCAL else reachable_names(self.history)
+        return reachable_names(self.history)
+
+    def stored_names(self) -> set[str]:
+        """The main names of the chosen nodes that the history knows: by default, all of them."""
+        from nodescope.inventory.history.nodes import main_names
+
+        main = main_names(self.history)
+
+        def known(patterns: Sequence[str]) -> set[str]:
+            groups = self._inventory and {"all": self._inventory.hosts, **self._inventory.groups}
+            # An imported name need not be one that a pattern can spell.
+            names = (n for p in patterns for n in ([p] if p in main else expand(p, groups)))
+            return {main[name] for name in names if name in main}
+
+        named = self.include or (["@all"] if self.inventory_file else None)
+        return (known(named) if named else {*main.values()}) - known(self.exclude or [])
 
     def access(self, timeout_s: float = CONNECT_TIMEOUT_S) -> Access:
-        return Access(self.transport, self.ssh_config, self.python, timeout_s)
+        config = self.config
+        transport = self.transport or config.transport or Transport.AUTO
+        ssh_config, python = self.ssh_config or config.ssh_config, self.python or config.python
+        return Access(transport, ssh_config, python, timeout_s)
+
+
+def with_stored_nodes(
+    include: options.Include = None,
+    exclude: options.Exclude = None,
+    inventory_file: options.InventoryFile = None,
+    db: options.Db = None,
+    ssh_config: options.IgnoredSshConfig = None,
+    transport: options.IgnoredVia = None,
+    python: options.IgnoredPython = None,
+) -> Setup:
+    """For commands that connect to nothing."""
+    return Setup(include, exclude, inventory_file, db=db)

@@ -5,7 +5,7 @@ import ctypes
 import fcntl
 import os
 import struct
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List
 
 from .files import numbered, raw, read
 
@@ -85,9 +85,9 @@ def _interfaces() -> List[Dict[str, Any]]:
     return found
 
 
-def _gpus() -> Optional[Dict[str, Any]]:
+def _gpus() -> Dict[str, Any]:
     if not any(os.access(folder + "/nvidia-smi", os.X_OK) for folder in os.get_exec_path()):
-        return None
+        return {"status": 0, "text": ""}
     from .children import capture
 
     argv = ["nvidia-smi", "--query-gpu=" + GPU_QUERY, "--format=csv,noheader,nounits"]
@@ -99,7 +99,6 @@ def fetch(gpus: bool) -> Dict[str, Any]:
     system = os.uname()
     return {
         "files": system_files(),
-        "system": system.sysname,
         "hostname": system.nodename,
         "kernel": system.release,
         "arch": system.machine,

@@ -1,0 +1,59 @@
+"""The parsers on other people's real files. Nothing here connects to a host.
+
+    python -m benchmarks.formats DATA_DIR
+
+DATA_DIR/formats holds hwloc's recorded machines under cpu/, and public inventories.
+"""
+
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from nodescope.inventory.formats import read_inventory
+from nodescope.inventory.topology import parse_topology
+from nodescope.probes.agent.facts import system_files
+
+# Sockets, cores and online threads, then the threads in each class of core.
+MACHINES = {
+    "128arm-2pa2n8cluster4co": (2, 128, 128, [128]),
+    "16em64t-4s2c2t-offlines": (4, 7, 12, [12]),
+    "20em64t-hybrid-1p6c2t+2ca4co1t": (1, 14, 20, [12, 8]),
+    "20s390-2g6s4c": (8, 20, 20, [20]),
+    "256ppc-8n8s4t": (64, 64, 256, [256]),
+    "2arm-2c": (1, 2, 2, [2]),
+    "64amd64-4s2n4ca2co": (4, 32, 64, [64]),
+    "nvidia-dgx-gb10": (1, 20, 20, [10, 10]),
+}
+HOSTS = {
+    "inventory/elcapitan.ini": 56,
+    "inventory/gearshift.yml": 0,
+    "inventory/grid5000.hostfile": 32,
+    "inventory/llnl.genders": 16,
+    "inventory/mixed.hostfile": 5,
+    "slurm/boron.slurm.conf": 10,
+    "slurm/gpu-lab.slurm.conf": 4,
+    "slurm/scontrol-show-node-hetero.txt": 4,
+}
+
+
+def shape(archive):
+    with tempfile.TemporaryDirectory() as root, tarfile.open(archive) as recorded:
+        recorded.extractall(root, filter="data")
+        topology = parse_topology(system_files(root))
+    cpus = topology.cpus.values()
+    classes = [len(ids) for ids in topology.core_classes().values()]
+    return len({cpu.socket for cpu in cpus}), len({cpu.core for cpu in cpus}), len(cpus), classes
+
+
+def main(folder):
+    found = {name: shape(folder / f"cpu/{name}.tar.gz") for name in MACHINES}
+    found |= {name: len(read_inventory(folder / name).hosts) for name in HOSTS}
+    wrong = {name for name, expected in (MACHINES | HOSTS).items() if found[name] != expected}
+    for name, figures in found.items():
+        print(f"{'WRONG' if name in wrong else 'right'}  {name}: {figures}")
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]) / "formats") if len(sys.argv) == 2 else __doc__)

@@ -1,0 +1,28 @@
+"""Inventory files. Each format's `read` returns None for a file that is not its own."""
+
+from pathlib import Path
+
+from nodescope.inventory.errors import InputError
+from nodescope.inventory.formats import (
+    ansible_ini,
+    ansible_yaml,
+    genders,
+    hostfile,
+    sinfo,
+    slurm_conf,
+    table,
+)
+from nodescope.inventory.formats.lines import MAX_BYTES
+from nodescope.inventory.hosts import Inventory
+from nodescope.inventory.text import read_text
+
+# The most distinctive first. The last takes any file, and refuses what is not a list of hosts.
+FORMATS = (slurm_conf, sinfo, ansible_yaml, ansible_ini, table, genders, hostfile)
+
+
+def read_inventory(path: Path) -> Inventory:
+    text = read_text(path, MAX_BYTES)
+    found: Inventory = next(filter(None, (kind.read(path, text) for kind in FORMATS)))
+    if not found.hosts:
+        raise InputError(f"{path} lists no hosts.")
+    return found

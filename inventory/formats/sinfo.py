@@ -1,0 +1,41 @@
+"""The output of `sinfo`, with its header."""
+
+import re
+from pathlib import Path
+
+from nodescope.inventory.errors import InputError
+from nodescope.inventory.formats.lines import located
+from nodescope.inventory.hosts import Inventory
+from nodescope.inventory.names import expand
+
+SPELLED_OUT = {"alloc": "allocated", "mix": "mixed", "comp": "completing", "futr": "future"}
+SPELLED_OUT |= dict.fromkeys(("drained", "draining", "drng"), "drain")
+
+
+def state_words(state: str) -> list[str]:
+    """`idle*` is idle and not responding, and DRAIN is a flag beside the state."""
+    words = [SPELLED_OUT.get(word, word) for word in re.findall("[a-z_]+", state.lower())]
+    return words + ["not_responding"] * ("*" in state)
+
+
+def read(path: Path, text: str) -> Inventory | None:
+    rows = list(enumerate((line.split() for line in text.split("\n")), 1))
+    start = next((n for n, words in rows[:3] if {"NODELIST", "HOSTNAMES"} & {*words}), None)
+    if start is None:
+        return None
+    header, inventory = rows[start - 1][1], Inventory()
+    column = "NODELIST" if "NODELIST" in header else "HOSTNAMES"
+    for number, words in rows[start:]:
+        row = dict(zip(header, words, strict=False))
+        states = state_words(row.get("STATE", ""))
+        if not words or row.get("NODES") == "0" or "future" in states:
+            continue
+        with located(path, number):
+            if column not in row:
+                raise InputError(f"this line has nothing under {column}.")
+            names = expand(row[column], {})
+            for name in names:
+                inventory.add(name)
+        for group in filter(None, [row.get("PARTITION", "").rstrip("*"), *states]):
+            inventory.group(group, names)
+    return inventory

@@ -1,0 +1,63 @@
+"""CSV and TSV with a host column, as a spreadsheet saves them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from nodescope.inventory.errors import InputError
+from nodescope.inventory.formats.lines import located
+from nodescope.inventory.hosts import Inventory
+from nodescope.inventory.names import expand
+from nodescope.inventory.text import find_table, heading
+
+# In order of preference.
+HOST = ("host", "hostname", "node", "nodename", "hosts", "hostnames", "nodes", "fqdn", "name")
+ALSO_HOST = ("machine", "machinename", "server", "servername", "computer", "computername")
+ADDRESS = ("address", "ip", "ipaddress", "addr", "ansiblehost")
+REACH = {"address": ADDRESS, "port": ("port", "sshport"), "user": ("user", "username", "sshuser")}
+GROUPS = ("group", "role", "tag", "partition", "feature", "class", "type", "queue", "label")
+
+
+def read(path: Path, text: str) -> Inventory | None:
+    spreadsheet = path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+    first = heading(text.lstrip().partition("\n")[0])
+
+    def is_header(cells: Sequence[str]) -> bool:
+        filled = [heading(cell) for cell in cells if cell.strip()]
+        if len(filled) > 1:
+            # Prose in a comment may hold "host," too.
+            comment = cells[0].lstrip().startswith("#") and not spreadsheet
+            return not comment and bool({*filled} & {*HOST, *ALSO_HOST, *ADDRESS})
+        # A lone word might be a title over a wider table or, in a plain list, a host.
+        if not filled or cells[0].lstrip().startswith("#"):
+            return False
+        return (
+            filled[0] in HOST + ALSO_HOST + ADDRESS if spreadsheet else filled[0] == first in HOST
+        )
+
+    found = find_table(path, text, lambda cells: sum(map(bool, cells)) > 1 and is_header(cells))
+    if not (found := found or find_table(path, text, is_header)):
+        return None
+    header, rows = found
+    keys = [heading(cell) for cell in header]
+    column = next(keys.index(key) for key in HOST + ALSO_HOST + ADDRESS if key in keys)
+    inventory = Inventory()
+    for number, cells in rows:
+        if any(heading(cell) in ("total", "totals", "sum") for cell in (cells[0], cells[column])):
+            continue
+        with located(path, number):
+            if not cells[column] or " " in cells[column].replace(", ", ","):
+                raise InputError(
+                    f"expected one host under {header[column]!r}, not {cells[column]!r}."
+                )
+            names, row = expand(cells[column], {}), dict(zip(keys, cells, strict=True))
+            reach = {k: next(filter(None, map(row.get, words)), None) for k, words in REACH.items()}
+            for name in names:
+                inventory.add(name, **reach)
+        for title, key, value in zip(header, keys, cells, strict=True):
+            if key and key != keys[column]:
+                inventory.attribute(title, value, names)
+            if key.removesuffix("s") in GROUPS:
+                for group in re.findall(r"[^,;|\s]+", value):
+                    inventory.group(group, names)
+    return inventory

@@ -1,0 +1,107 @@
+"""The byte streams that paramiko speaks SSH over: TCP, a ProxyCommand, or a bastion's tunnel."""
+
+import contextlib
+import os
+import socket
+import threading
+
+import paramiko
+
+from nodescope.inventory.errors import NodeError
+from nodescope.inventory.transports import failures
+from nodescope.inventory.transports.pipe import STDERR_BYTES, end_group, start_apart
+from nodescope.inventory.transports.ssh_config import SshConfig
+
+STUCK_MS = 15_000
+
+
+class Link:
+    """What paramiko needs of a socket, plus a way to wait for the server's first word."""
+
+    def __init__(self, stream: socket.socket | paramiko.Channel) -> None:
+        self._stream, self._early, self._closed = stream, b"", False
+        # Without it a tunnel's close can overtake its send, and the bastion then drops every tunnel.
+        self._sending = threading.Lock()
+
+    def await_greeting(self, timeout_s: float) -> None:
+        """A hung machine may accept connections and then say nothing."""
+        self._stream.settimeout(timeout_s)
+        try:
+            self._early = self._stream.recv(1)
+        except TimeoutError:
+            raise failures.no_answer(timeout_s) from None
+        except OSError:
+            pass
+        if not self._early:
+            raise failures.Dropped(self._last_words())
+
+    def _last_words(self) -> str:
+        return ""
+
+    def settimeout(self, seconds: float) -> None:
+        self._stream.settimeout(seconds)
+
+    def recv(self, count: int) -> bytes:
+        early, self._early = self._early, b""
+        return early or self._stream.recv(count)
+
+    def send(self, data: bytes) -> int:
+        with self._sending:
+            return self._stream.send(data)
+
+    def close(self) -> None:
+        with self._sending, contextlib.suppress(OSError, EOFError):
+            self._closed = True
+            with contextlib.closing(self._stream):
+                if isinstance(self._stream, socket.socket):
+                    self._stream.shutdown(socket.SHUT_RDWR)  # Wakes paramiko's reader at once.
+
+
+class _Proxy(Link):
+    """paramiko's own ProxyCommand spins until its timeout when the command exits."""
+
+    def __init__(self, command: str) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = start_apart(["/bin/sh", "-c", f"exec {command}"], theirs.fileno())
+        super().__init__(ours)
+
+    def _last_words(self) -> str:
+        assert self._process.stderr
+        end_group(self._process)
+        os.set_blocking(self._process.stderr.fileno(), False)
+        said = self._process.stderr.read(STDERR_BYTES) or b""
+        return (
+            f"ProxyCommand exited with {self._process.returncode}. {said.decode(errors='replace')}"
+        )
+
+    def close(self) -> None:
+        super().close()
+        end_group(self._process)
+
+
+def dial(config: SshConfig, timeout_s: float) -> Link:
+    if command := config.get("proxycommand"):
+        return _Proxy(config.expand(command))
+    try:
+        link = socket.create_connection((config.hostname, config.port), timeout_s)
+    except TimeoutError:
+        raise failures.no_answer(timeout_s) from None
+    except (OSError, UnicodeError) as error:
+        raise failures.cannot_connect(getattr(error, "strerror", None) or "bad name") from None
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Else a request can wait 40 ms.
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Frees a send that is stuck behind a cut link.
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STUCK_MS)
+    return Link(link)
+
+
+def tunnel(bastion: paramiko.Transport, config: SshConfig, timeout_s: float) -> Link:
+    goal, origin = (config.hostname, config.port), ("127.0.0.1", 0)
+    try:
+        return Link(bastion.open_channel("direct-tcpip", goal, origin, timeout=timeout_s))
+    except (OSError, EOFError, paramiko.SSHException) as error:
+        if "Timeout" in str(error):
+            raise failures.no_answer(timeout_s) from None
+        # paramiko keeps one error for all of a connection's channels, so it may be another's.
+        remedy = "Check that it is on, and that the jump host knows its name and allows forwarding."
+        raise NodeError("unreachable", "the jump host cannot reach it", remedy) from None

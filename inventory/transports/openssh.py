@@ -1,0 +1,64 @@
+"""SSH through the system's own client, for whatever paramiko lacks."""
+
+import math
+import re
+from functools import partial
+
+from nodescope.inventory.errors import NodeError
+from nodescope.inventory.transports import failures
+from nodescope.inventory.transports.pipe import ProcessPipe
+from nodescope.inventory.transports.ssh_config import SshConfig
+
+OWN_FAILURE = 255
+LOGIN_TIMEOUT_S = 20
+OPTIONS = (
+    "BatchMode=yes",
+    "ControlMaster=no",  # Uses the user's master connection, but never leaves one behind.
+    "ClearAllForwardings=yes",
+    "ForwardX11=no",
+    "PermitLocalCommand=no",
+    "RemoteCommand=none",
+    "LogLevel=INFO",  # A quieter level would hide the cause of a failure.
+)
+
+
+def open_pipe(config: SshConfig, command: str, timeout_s: float) -> ProcessPipe:
+    whole_s = math.ceil(timeout_s)
+    options = [f"-o{option}" for option in (*OPTIONS, f"ConnectTimeout={whole_s}")]
+    # The first output shows that the login is over.
+    argv = ["ssh", "-T", *options, *config.arguments, f"echo; {command}"]
+    pipe = ProcessPipe(argv, partial(explain, config.user, whole_s))
+    try:
+        if not pipe.wait_for_output(timeout_s + LOGIN_TIMEOUT_S):
+            raise failures.no_answer(timeout_s + LOGIN_TIMEOUT_S)
+        if not pipe.receive():
+            found = pipe.diagnose()
+            raise found if isinstance(found, NodeError) else failures.Dropped(found)
+    except BaseException:
+        pipe.close()
+        raise
+    return pipe
+
+
+def explain(user: str, timeout_s: float, status: int | None, stderr: str) -> NodeError | None:
+    if refusal := failures.slurm_refusal(stderr):
+        return refusal
+    if status != OWN_FAILURE:
+        return None
+    if "revoked" in stderr.lower():
+        return failures.revoked_key()
+    if "IDENTIFICATION HAS CHANGED" in stderr:
+        return failures.changed_key()
+    if "Host key verification failed" in stderr:
+        return failures.unknown_key()
+    if re.search(r"Permission denied \(|Too many authentication", stderr):
+        return failures.denied(user)
+    if "timed out" in stderr:
+        return failures.no_answer(timeout_s)
+    pattern = r"(?:resolve hostname \S+|connect to host \S+ port \d+|connect failed): (.*)"
+    if match := re.search(pattern, stderr):
+        return failures.cannot_connect(match[1])
+    lines = [
+        line for line in stderr.splitlines() if not re.match("kex_|Connection (clo|res)", line)
+    ]
+    return failures.Dropped(" ".join(lines[-2:]))

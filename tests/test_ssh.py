@@ -1,0 +1,344 @@
+"""If `ssh node` works, nodescope works. Every test talks to a real sshd."""
+
+import os
+import pty
+import select
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from nodescope.inventory.hosts import Host
+from nodescope.inventory.transports import choice
+from nodescope.inventory.transports.dialing import dial
+from nodescope.inventory.transports.ssh_config import Resolver
+from tests.testbed import run, wait_until
+
+both = pytest.mark.parametrize("transport", ["paramiko", "openssh"])
+
+
+class Client:
+    """A user's own ssh_config, key and known_hosts, for the testbed's nodes."""
+
+    def __init__(self, cli, cluster, folder):
+        self.cli, self.cluster, self.folder = cli, cluster, folder
+        self.config, self.known, self.key = (
+            folder / "config file",
+            folder / "known hosts",
+            folder / "key",
+        )
+        shutil.copy(cluster.root / "known_hosts", self.known)
+        for suffix in ("", ".pub"):
+            shutil.copy(f"{cluster.root}/client_key{suffix}", f"{self.key}{suffix}")
+        self.configure()
+
+    def configure(self, *lines):
+        hosts = [f"Host {n}\n HostName {self.cluster.address(n)}" for n in self.cluster.names]
+        usual = f'Host *\n IdentityFile {self.key}\n UserKnownHostsFile "{self.known}"'
+        self.config.write_text("\n".join([*lines, *hosts, usual, ""]))
+
+    def nodes(self, transport, names="node1", *more, env=None):
+        words = ("-F", self.config, "-w", names, "--transport", transport, "--json", *more)
+        done = self.cli("nodes", *words, env={"SSH_AUTH_SOCK": "", **(env or {})})
+        assert "Traceback" not in done.stderr
+        self.stderr = done.stderr
+        return [entry["error"] or "ok" for entry in done.json["nodes"]]
+
+    def new_key(self, name, kind="ed25519"):
+        run("ssh-keygen", "-q", "-t", kind, "-N", "", "-f", self.folder / name)
+        return (self.folder / f"{name}.pub").read_text()
+
+    def lock_key(self):
+        run("ssh-keygen", "-p", "-a", "1", "-P", "", "-N", "open sesame", "-f", self.key)
+
+    def logins(self, node):
+        return (self.cluster.root / node / "log").read_text().count("Accepted publickey")
+
+
+@pytest.fixture
+def client(cli, cluster, tmp_path):
+    return Client(cli, cluster, tmp_path)
+
+
+@both
+def test_include_match_comments_and_tokens(client, transport):
+    included = client.folder / "more"
+    included.write_text(
+        f"Host short # a comment\n HostName {client.cluster.address('node2')} # too\n"
+    )
+    client.key.rename(client.folder / f"key-{client.cluster.address('node2')}-root")
+    client.configure(f"Include {included}", f"Match final all\n IdentityFile {client.key}-%h-%r")
+    assert client.nodes(transport, "short") == ["ok"]
+
+
+@both
+def test_an_inventory_says_where_and_as_whom(client, transport):
+    client.cluster.configure_sshd("node2", f"ListenAddress {client.cluster.address('node2')}:2200")
+    client.configure("Host node2\n User nobody\n HostKeyAlias " + client.cluster.address("node2"))
+    (client.folder / "hosts").write_text(
+        "[a]\nweb ansible_host=node2 ansible_port=2200 ansible_user=root"
+    )
+    assert client.nodes(transport, "@a", "-i", "hosts") == ["ok"]
+
+
+def test_a_chain_of_jumps_shares_one_connection_to_each(client):
+    client.configure("Host node3 node4\n ProxyJump root@node1:22,node2")
+    before = [client.logins(node) for node in ("node1", "node2")]
+    assert client.nodes("auto", "node[3-4]") == ["ok", "ok"]
+    assert [client.logins(node) - 1 for node in ("node1", "node2")] == before
+
+
+@both
+def test_a_crowd_passes_a_bastion_with_default_limits(client, transport):
+    aliases = (
+        f"Host n*{digit}\n HostName {client.cluster.address(f'node{2 + digit % 3}')}"
+        for digit in range(10)
+    )
+    client.configure(
+        f"Host node1\n HostName {client.cluster.address('node1')}",
+        "Host n? n??\n ProxyJump node1",
+        *aliases,
+    )
+    assert client.nodes(transport, "n[1-32]") == ["ok"] * 32
+
+
+@both
+def test_a_dead_node_behind_a_bastion_and_a_dead_bastion(client, transport):
+    client.configure(
+        "Host node2 shut\n ProxyJump node1",
+        "Host shut\n HostName 127.0.0.1\n Port 9",
+        "Host node3\n ProxyJump shut",
+    )
+    works, shut, behind = client.nodes(transport, "node2", "-w", "shut", "-w", "node3")
+    assert works == "ok"
+    assert shut in ("the jump host cannot reach it", "connection refused")
+    assert shut in behind
+
+
+@both
+def test_proxy_commands(client, need, transport):
+    need("nc")
+    client.configure(
+        "Host node1\n ProxyCommand nc %h %p", "Host node2\n ProxyCommand sh -c 'echo no token >&2'"
+    )
+    works, broken = client.nodes(transport, "node[1-2]")
+    assert (works, "no token" in broken) == ("ok", True)
+
+
+def test_nagle_is_off(client):
+    link = dial(Resolver(client.config).resolve(Host("node1")), 5)
+    assert link._stream.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+    link.close()
+
+
+@both
+@pytest.mark.parametrize("how", ["environment", "IdentityAgent"])
+def test_an_agent_holds_the_key(client, transport, how):
+    address = client.folder / "agent"
+    with subprocess.Popen(["ssh-agent", "-D", "-a", address], stdout=subprocess.DEVNULL) as agent:
+        try:
+            wait_until(address.exists, "ssh-agent to listen")
+            for i in range(7):  # More strangers than sshd allows tries.
+                client.new_key(f"other{i}")
+            keys = [*client.folder.glob("other?"), client.key]
+            run("env", f"SSH_AUTH_SOCK={address}", "ssh-add", *keys)
+            client.lock_key()
+            client.configure(*[f"IdentityAgent {address}"] * (how == "IdentityAgent"))
+            env = {"SSH_AUTH_SOCK": str(address)} if how == "environment" else None
+            assert client.nodes(transport, env=env) == ["ok"]
+        finally:
+            agent.terminate()
+
+
+def test_an_encrypted_key_never_prompts_unattended(client):
+    client.lock_key()
+    assert client.nodes("auto") == [f"the key {client.key} needs a passphrase"]
+    assert "ssh-add" in client.stderr
+
+
+def test_an_encrypted_key_is_asked_for_once_at_a_terminal(client):
+    client.lock_key()
+    ours, theirs = pty.openpty()
+    argv = [
+        "setsid",
+        "-wc",
+        sys.executable,
+        "-m",
+        "nodescope",
+        "nodes",
+        "-F",
+        client.config,
+        "-w",
+        "node[1-3]",
+    ]
+    seen = b""
+    with subprocess.Popen(argv, stdin=theirs, stdout=subprocess.DEVNULL, stderr=theirs) as process:
+        while b"key'" not in seen and select.select([ours], [], [], 30)[0]:
+            seen += os.read(ours, 999)
+        time.sleep(0.2)
+        os.write(ours, b"open sesame\n")
+        assert process.wait(30) == 0
+    assert seen.count(b"Enter passphrase") == 1
+
+
+@both
+@pytest.mark.parametrize("kind", ["rsa", "ecdsa"])
+def test_other_kinds_of_user_and_host_key(client, transport, kind):
+    client.key.unlink()
+    client.new_key("key", kind)
+    client.known.write_text(f"{client.cluster.address('node1')} {client.new_key('host', kind)}")
+    lines = f"AuthorizedKeysFile {client.key}.pub", f"HostKey {client.folder}/host"
+    client.cluster.configure_sshd("node1", *lines)
+    assert client.nodes(transport) == ["ok"]
+
+
+@both
+@pytest.mark.parametrize("name", ["key-cert.pub", "elsewhere.pub"])
+def test_user_certificates(client, transport, name):
+    client.new_key("ca")
+    run("ssh-keygen", "-s", client.folder / "ca", "-I", "me", "-n", "root", f"{client.key}.pub")
+    (client.folder / "key-cert.pub").rename(client.folder / name)
+    client.configure(*[f"CertificateFile {client.folder / name}"] * (name == "elsewhere.pub"))
+    client.cluster.configure_sshd(
+        "node1", "AuthorizedKeysFile none", f"TrustedUserCAKeys {client.folder}/ca.pub"
+    )
+    assert client.nodes(transport) == ["ok"]
+
+
+@both
+def test_host_certificates(client, transport):
+    authority = client.new_key("ca")
+    client.new_key("host")
+    address = client.cluster.address("node1")
+    run(
+        "ssh-keygen",
+        "-s",
+        client.folder / "ca",
+        "-I",
+        "h",
+        "-h",
+        "-n",
+        address,
+        client.folder / "host.pub",
+    )
+    client.cluster.configure_sshd(
+        "node1", f"HostKey {client.folder}/host", f"HostCertificate {client.folder}/host-cert.pub"
+    )
+    others = client.known.read_text().partition("\n")[2]
+    client.known.write_text(f"@cert-authority {address} {authority}{others}")
+    assert client.nodes(transport, "node[1-2]") == ["ok", "ok"]
+
+
+@both
+def test_hashed_wildcard_unknown_changed_and_revoked_keys(client, transport):
+    run("ssh-keygen", "-H", "-f", client.known)
+    assert client.nodes(transport) == ["ok"]
+    keys = [
+        line.partition(" ")[2]
+        for line in (client.cluster.root / "known_hosts").read_text().splitlines()
+    ]
+    third, fourth = map(client.cluster.address, ("node3", "node4"))
+    client.known.write_text(
+        f"*.1,!x {keys[0]}\n{third} {keys[0]}\n{fourth} {keys[3]}\n@revoked *.4 {keys[3]}\n"
+    )
+    before = [client.logins(node) for node in client.cluster.names[1:]]
+    expected = [
+        "ok",
+        *(f"its host key {what}" for what in ("is unknown", "has changed", "is revoked")),
+    ]
+    assert client.nodes(transport, "node[1-4]") == expected
+    assert "ssh-keygen -R" in client.stderr
+    assert [client.logins(node) for node in client.cluster.names[1:]] == before
+
+
+def test_a_new_key_is_recorded_only_where_the_config_accepts_it(client):
+    client.known.write_text("")
+    assert client.nodes("auto") == ["its host key is unknown"]
+    assert client.known.read_text() == ""
+    client.configure("StrictHostKeyChecking accept-new")
+    assert client.nodes("auto") == ["ok"]
+    assert "ssh-ed25519" in client.known.read_text()
+
+
+def test_auto_uses_a_control_master(client, tmp_path_factory):
+    address = tmp_path_factory.mktemp("m") / "master"
+    client.configure(f"ControlPath {address}")
+    with subprocess.Popen(["ssh", "-MN", "-F", client.config, "node1"]) as master:
+        try:
+            wait_until(address.exists, "the master to connect")
+            client.key.unlink()  # As if the login had needed a second factor.
+            assert client.nodes("auto") == ["ok"]
+            assert client.nodes("paramiko") == ["permission denied for root"]
+        finally:
+            master.terminate()
+
+
+def test_auto_falls_back_where_paramiko_has_no_common_algorithm(client):
+    client.cluster.configure_sshd("node1", "Ciphers chacha20-poly1305@openssh.com")
+    assert client.nodes("paramiko")[0].startswith("SSH failed")
+    assert client.nodes("auto") == ["ok"]
+
+
+@pytest.mark.parametrize("ticket", [True, False])
+def test_kerberos_goes_to_ssh_only_with_a_ticket(client, monkeypatch, ticket):
+    monkeypatch.setattr(choice, "_has_kerberos_ticket", lambda: ticket)
+    client.configure("GSSAPIAuthentication yes")
+    assert choice.login_needs_ssh(Resolver(client.config).resolve(Host("node1"))) == ticket
+
+
+def log_in_through(client, script):
+    path = client.folder / "login"
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    client.cluster.configure_sshd("node1", f"ForceCommand {path}")
+
+
+@both
+def test_noisy_tcsh_with_a_read_only_home_and_a_noexec_tmp(client, need, transport):
+    need("tcsh")
+    inside = (
+        'mount -t tmpfs -o ro none "$HOME" && mount -t tmpfs -o noexec none "$TMPDIR" && '
+        'printf "quota 91%%\\033[31m, no newline" && echo oops >&2 && exec tcsh -c "$SSH_ORIGINAL_COMMAND"'
+    )
+    log_in_through(client, f"exec unshare -m sh -c '{inside}'")
+    words = ("-F", client.config, "-w", "node1", "--transport", transport, "--workload", "compute")
+    assert client.cli("run", *words, "--", "echo", "hi!").stdout == "hi!\n"
+
+
+@both
+def test_a_failed_login_script_is_quoted_without_escapes(client, transport):
+    log_in_through(client, r"printf '\033[2JAccount expired'; exit 1")
+    assert client.nodes(transport) == ["the agent did not start; the node said: Account expired"]
+
+
+@both
+def test_pam_slurm_adopt_is_named(client, transport):
+    banner = client.folder / "banner"
+    banner.write_text("Access denied by pam_slurm_adopt: you have no active jobs on this node\n")
+    client.cluster.configure_sshd("node1", f"Banner {banner}", "DenyUsers root")
+    assert client.nodes(transport)[0].startswith("pam_slurm_adopt admits only")
+
+
+def test_platform_python_is_found_and_no_python_is_explained(client, python36):
+    hide = "mount --bind /dev/null $(realpath /usr/bin/python3) && mount -t tmpfs none /usr/libexec"
+    for link, expected in ((python36, "ok"), ("/missing", "found no Python 3.6 or later")):
+        inside = f'{hide} && ln -s {link} /usr/libexec/platform-python && PATH=/none exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"'
+        log_in_through(client, f"exec unshare -m sh -c '{inside}'")
+        assert client.nodes("auto") == [expected]
+
+
+@both
+def test_like_failures_are_grouped(client, transport):
+    client.configure("Host shut*\n HostName 127.0.0.1\n Port 9")
+    assert client.nodes(transport, "shut[3-9]") == ["connection refused"] * 7
+    assert client.stderr == "shut[3-9]: connection refused. Check that sshd runs on that port.\n"
+
+
+def test_a_hung_server_has_a_deadline(client):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client.configure(f"Host hung\n HostName 127.0.0.1\n Port {silent.getsockname()[1]}")
+        done = client.cli("best", "-F", client.config, "-w", "hung")
+    assert (done.returncode, "hung: no answer within 2.5 s" in done.stderr) == (1, True)
