@@ -15,19 +15,20 @@ from nodescope.inventory.topology import parse_topology
 from nodescope.probes.agent.facts import system_files
 
 # Sockets, cores and online threads, then the threads in each class of core.
+# The s390 and POWER kernels name no sockets, which counts as one.
 MACHINES = {
     "128arm-2pa2n8cluster4co": (2, 128, 128, [128]),
     "16em64t-4s2c2t-offlines": (4, 7, 12, [12]),
     "20em64t-hybrid-1p6c2t+2ca4co1t": (1, 14, 20, [12, 8]),
-    "20s390-2g6s4c": (8, 20, 20, [20]),
-    "256ppc-8n8s4t": (64, 64, 256, [256]),
+    "20s390-2g6s4c": (1, 20, 20, [20]),
+    "256ppc-8n8s4t": (1, 64, 256, [256]),
     "2arm-2c": (1, 2, 2, [2]),
     "64amd64-4s2n4ca2co": (4, 32, 64, [64]),
     "nvidia-dgx-gb10": (1, 20, 20, [10, 10]),
 }
 HOSTS = {
     "inventory/elcapitan.ini": 56,
-    "inventory/gearshift.yml": 0,
+    "inventory/gearshift.yml": 17,
     "inventory/grid5000.hostfile": 32,
     "inventory/llnl.genders": 16,
     "inventory/mixed.hostfile": 5,

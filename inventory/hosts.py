@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+from unicodedata import normalize
 
 from nodescope.inventory.errors import InputError, printable
 from nodescope.inventory.names import check_count, check_name, expand
@@ -43,9 +44,13 @@ class Inventory:
         self.hosts[name] = replace(self.hosts.get(name) or Host(check_name(name)), **known)
         check_count(len(self.hosts), "the inventory")
 
+    @property
+    def all_groups(self) -> dict[str, Iterable[str]]:
+        return {"all": self.hosts, **self.groups}
+
     def group(self, group: str, names: Iterable[str]) -> None:
         """Groups ignore case, and have "_" for whatever -w could not spell."""
-        spelled = re.sub(r"[^\w.=+/-]+", "_", group.strip().lower())
+        spelled = re.sub(r"[^\w.=+/-]+", "_", normalize("NFKC", group).strip(" .").lower())
         self.groups.setdefault(spelled, {}).update(dict.fromkeys(names))
 
     def attribute(self, key: str, value: str, names: Sequence[str]) -> None:
@@ -64,7 +69,7 @@ def select_hosts(
 ) -> list[Host]:
     """Those named, else the inventory's, else those remembered, else this machine."""
     known = inventory.hosts if inventory else {}
-    groups = {"all": known, **inventory.groups} if inventory else None
+    groups = inventory.all_groups if inventory else None
     if include:
         names = [name for pattern in include for name in expand(pattern, groups)]
     else:

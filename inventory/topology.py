@@ -151,7 +151,8 @@ def _caches(files: Mapping[str, str], cpu: int) -> tuple[Cache, ...]:
 
 def parse_topology(files: Mapping[str, str], allowed: Iterable[int] = ()) -> Topology:
     each, whole = _cpuinfo(files.get("/proc/cpuinfo", ""))
-    online = parse_cpu_list(files.get(f"{CPU_FOLDER}/online", "")) or each
+    listed = parse_cpu_list(files.get(f"{CPU_FOLDER}/online", "")) or each
+    online = [cpu for cpu in listed if files.get(f"{CPU_FOLDER}/cpu{cpu}/online") != "0"]
     numa = {
         cpu: int(match[1])
         for path, text in files.items()

@@ -46,7 +46,7 @@ def command(python: str | None) -> str:
     quoted = " ".join(f'"{choice}"' for choice in choices)
     # The flags keep the user's own modules out, and keep us from writing bytecode.
     script = (
-        f'for p in {quoted}; do command -v "$p" >/dev/null && '
+        f'for p in {quoted}; do p=$(command -v "$p") && [ -x "$p" ] && '
         f'exec "$p" -EsSB -c "{_START}" nodescope-agent; done; echo {NO_PYTHON} >&2; exit 127'
     )
     return f"/bin/sh -c {shlex.quote(script)}"

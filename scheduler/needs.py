@@ -46,7 +46,8 @@ def unmet(needs: Needs, visit: Visit) -> str | None:
         why = f" ({facts.gpu_trouble})" if facts.gpu_trouble else ""
         return f"needs {needs.gpus} GPU{'s' * (needs.gpus > 1)} and has {len(gpus)}{why}"
     if (roomy := sum((gpu.free_bytes or 0) >= needs.gpu_bytes for gpu in gpus)) < needs.gpus:
-        return f"needs {format_size(needs.gpu_bytes)} free on {needs.gpus} of its GPUs, and {roomy} have it"
+        size = format_size(needs.gpu_bytes)
+        return f"needs {size} free on {needs.gpus} of its GPUs, and has that on {roomy}"
     if load.threads < needs.cores:
         limit = f"a quota of {load.quota:.2g}" if load.threads < load.cpus else f"only {load.cpus}"
         return f"needs {needs.cores} cores and has {limit}"

@@ -35,7 +35,9 @@ def until_measuring(bed, node):
 def stored_nodes(path=None):
     with sqlite3.connect(path or os.environ["NODESCOPE_DB"]) as connection:
         assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-        query = "SELECT name FROM bursts JOIN series s ON s.id = series_id JOIN nodes n ON n.id = node_id"
+        query = (
+            "SELECT name FROM bursts, series s, nodes n WHERE s.id = series_id AND n.id = node_id"
+        )
         return [name for (name,) in connection.execute(query)]
 
 
@@ -86,7 +88,7 @@ NOISE = {
     "endless beats": READY + r"; while printf '\000\000\000\002\000\000\000\000{}'; do :; done",
     "wrong shape": READY
     + r"""; printf '\000\000\000\023\000\000\000\000{"id":1,"result":7}'; cat >/dev/null""",
-    "garbage later": '(sleep 1.5; head -c 9999 /dev/zero | tr "\\0" z) & exec /usr/bin/python3 "$@"',
+    "garbage later": '(sleep 1.5; yes | head -c 9999) & exec /usr/bin/python3 "$@"',
 }
 
 
@@ -112,7 +114,7 @@ def test_a_node_talks_nonsense(cli, bed, tmp_path, kind):
 
 def test_a_wrong_clock_changes_nothing(cli, bed, need, tmp_path):
     need("faketime")
-    script = 'DONT_FAKE_MONOTONIC=1 exec faketime "10 years ago" /usr/bin/python3 "$@"'
+    script = 'exec faketime "10 years ago" /usr/bin/python3 "$@"'
     before = time.time()
     process = start(
         cli, bed, "node2", "--python", python_on("node2", script, tmp_path), seconds=0.2

@@ -195,6 +195,11 @@ def test_a_mistake_names_its_file_and_line(read, text, line, words):
         read(text)
 
 
+def test_a_table_needs_a_host_column(read):
+    with pytest.raises(InputError, match="no column is headed"):
+        read("rack\nr1\nr2\n", "nodes.csv")
+
+
 @pytest.mark.parametrize("content", [b"", b"# nothing\n", b"PK\x03\x04\0\0\x81", b"\x1f\x8bjunk"])
 def test_files_without_hosts_are_refused(read, content):
     with pytest.raises(InputError, match="hosts"):

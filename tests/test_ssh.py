@@ -26,7 +26,7 @@ class Client:
     def __init__(self, cli, cluster, folder):
         self.cli, self.cluster, self.folder = cli, cluster, folder
         self.config, self.known, self.key = (
-            folder / "config file",
+            folder / "ssh_config",
             folder / "known hosts",
             folder / "key",
         )
@@ -301,7 +301,8 @@ def test_noisy_tcsh_with_a_read_only_home_and_a_noexec_tmp(client, need, transpo
     need("tcsh")
     inside = (
         'mount -t tmpfs -o ro none "$HOME" && mount -t tmpfs -o noexec none "$TMPDIR" && '
-        'printf "quota 91%%\\033[31m, no newline" && echo oops >&2 && exec tcsh -c "$SSH_ORIGINAL_COMMAND"'
+        'printf "quota 91%%\\033[31m, no newline" && echo oops >&2 && '
+        'exec tcsh -c "$SSH_ORIGINAL_COMMAND"'
     )
     log_in_through(client, f"exec unshare -m sh -c '{inside}'")
     words = ("-F", client.config, "-w", "node1", "--transport", transport, "--workload", "compute")
@@ -325,7 +326,8 @@ def test_pam_slurm_adopt_is_named(client, transport):
 def test_platform_python_is_found_and_no_python_is_explained(client, python36):
     hide = "mount --bind /dev/null $(realpath /usr/bin/python3) && mount -t tmpfs none /usr/libexec"
     for link, expected in ((python36, "ok"), ("/missing", "found no Python 3.6 or later")):
-        inside = f'{hide} && ln -s {link} /usr/libexec/platform-python && PATH=/none exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"'
+        inside = f"{hide} && ln -s {link} /usr/libexec/platform-python && "
+        inside += 'PATH=/none exec /bin/sh -c "$SSH_ORIGINAL_COMMAND"'
         log_in_through(client, f"exec unshare -m sh -c '{inside}'")
         assert client.nodes("auto") == [expected]
 

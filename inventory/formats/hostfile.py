@@ -10,7 +10,7 @@ from nodescope.inventory.names import expand, terms
 
 SETTINGS = {"slots", "max_slots", "max-slots", "cpu", "count", "username", "user", "port"}
 SETTINGS |= {"ifhn", "binding"}
-KINDS = "a host list, MPI hostfile, Ansible inventory, slurm.conf, genders file or table with a host column"
+KINDS = "a host list, hostfile, Ansible inventory, slurm.conf, genders file or CSV of hosts"
 
 
 def alike(words: list[str]) -> bool:

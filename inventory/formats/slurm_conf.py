@@ -29,11 +29,12 @@ def read(path: Path, text: str) -> Inventory | None:
                 defaults |= settings
             elif "nodename" in settings:
                 _add_nodes(inventory, defaults | settings)
-    for source, number, settings in records:  # These may stand above the nodes that they name.
+    # A partition may stand above the nodes and node sets that it names.
+    for source, number, settings in sorted(records, key=lambda r: "partitionname" in r[2]):
         group = settings.get("partitionname") or settings.get("nodeset")
         if group and group.upper() != "DEFAULT":
             words = terms(settings.get("nodes") or settings.get("feature", ""))
-            sets = {"all": inventory.hosts, **inventory.groups}
+            sets = inventory.all_groups
             with located(source, number):
                 names = [n for word in words for n in sets.get(word.lower()) or expand(word, {})]
             inventory.group(group, (name for name in names if name in inventory.hosts))

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nodescope.inventory.errors import InputError
-from nodescope.inventory.formats.lines import located
+from nodescope.inventory.formats.hostfile import alike
+from nodescope.inventory.formats.lines import content_lines, located
 from nodescope.inventory.hosts import Inventory
 from nodescope.inventory.names import expand
-from nodescope.inventory.text import find_table, heading
+from nodescope.inventory.text import find_table, heading, mistake
 
 # In order of preference.
 HOST = ("host", "hostname", "node", "nodename", "hosts", "hostnames", "nodes", "fqdn", "name")
@@ -37,6 +38,9 @@ def read(path: Path, text: str) -> Inventory | None:
 
     found = find_table(path, text, lambda cells: sum(map(bool, cells)) > 1 and is_header(cells))
     if not (found := found or find_table(path, text, is_header)):
+        top = [line for _, line in content_lines(text)[:2]]
+        if spreadsheet and len(top) == 2 and not alike(top) and not re.search(r"\d", top[0]):
+            raise mistake(path, 1, "no column is headed host, hostname, node or name.")
         return None
     header, rows = found
     keys = [heading(cell) for cell in header]

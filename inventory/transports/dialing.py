@@ -20,7 +20,7 @@ class Link:
 
     def __init__(self, stream: socket.socket | paramiko.Channel) -> None:
         self._stream, self._early, self._closed = stream, b"", False
-        # Without it a tunnel's close can overtake its send, and the bastion then drops every tunnel.
+        # If a tunnel's close overtakes its send, the bastion drops every tunnel.
         self._sending = threading.Lock()
 
     def await_greeting(self, timeout_s: float) -> None:

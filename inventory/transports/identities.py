@@ -12,6 +12,7 @@ from pathlib import Path
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.agent import AgentSSH
+from paramiko.pkey import UnknownKeyType
 
 from nodescope.inventory.transports.ssh_config import SshConfig
 
@@ -21,7 +22,7 @@ UNUSABLE = (
     ValueError,
     UnsupportedAlgorithm,
     paramiko.SSHException,
-    paramiko.UnknownKeyType,
+    UnknownKeyType,
 )
 
 
@@ -54,7 +55,7 @@ class Identities:
             others = (
                 [] if config.says_yes("identitiesonly") else [k for k in held if k not in first]
             )
-            # A server allows few tries, so a key that the config names goes before the agent's rest.
+            # A server allows few tries, so the keys that the config names go first.
             yield [*first, *loaded, *others]
 
     def locked(self, config: SshConfig) -> list[Path]:
@@ -72,7 +73,7 @@ class Identities:
                     self._asked.add(path)
                     with contextlib.suppress(EOFError, TypeError, *UNUSABLE):
                         secret = getpass.getpass(f"Enter passphrase for key '{path}': ")
-                        self._keys[path] = paramiko.PKey.from_path(path, secret.encode())
+                        self._keys[path] = paramiko.PKey.from_path(path, secret.encode())  # type: ignore[arg-type]
                         self._locked.discard(path)
                 if self._keys[path]:
                     return True

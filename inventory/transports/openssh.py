@@ -29,9 +29,9 @@ def open_pipe(config: SshConfig, command: str, timeout_s: float) -> ProcessPipe:
     argv = ["ssh", "-T", *options, *config.arguments, f"echo; {command}"]
     pipe = ProcessPipe(argv, partial(explain, config.user, whole_s))
     try:
-        if not pipe.wait_for_output(timeout_s + LOGIN_TIMEOUT_S):
+        if (first := pipe.peek(timeout_s + LOGIN_TIMEOUT_S)) is None:
             raise failures.no_answer(timeout_s + LOGIN_TIMEOUT_S)
-        if not pipe.receive():
+        if not first:
             found = pipe.diagnose()
             raise found if isinstance(found, NodeError) else failures.Dropped(found)
     except BaseException:

@@ -65,7 +65,7 @@ class ProcessPipe:
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._input, self._output = self._process.stdin, self._process.stdout
         self._errors: list[object] = [self._process.stderr]
-        self._stderr, self._explain = b"", explain
+        self._early, self._stderr, self._explain = b"", b"", explain
         os.set_blocking(self._input.fileno(), False)
         os.set_blocking(self._process.stderr.fileno(), False)
 
@@ -79,11 +79,17 @@ class ProcessPipe:
             except ValueError:  # Closed by another thread.
                 raise BrokenPipeError from None
 
-    def wait_for_output(self, timeout_s: float) -> bool:
-        """Whether output, or its end, came in time."""
-        return bool(_ready([self._output], selectors.EVENT_READ, timeout_s))
+    def peek(self, timeout_s: float) -> bytes | None:
+        """What `receive` will return next, or None if nothing comes in time."""
+        if not _ready([self._output], selectors.EVENT_READ, timeout_s):
+            return None
+        self._early = self._output.read(CHUNK_BYTES)
+        return self._early
 
     def receive(self) -> bytes:
+        if self._early:
+            early, self._early = self._early, b""
+            return early
         ready = _ready([self._output, *self._errors], selectors.EVENT_READ, POLL_S)
         if self._output in ready:
             return self._output.read(CHUNK_BYTES)

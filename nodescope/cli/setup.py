@@ -67,7 +67,7 @@ class Setup:
         main = main_names(self.history)
 
         def known(patterns: Sequence[str]) -> set[str]:
-            groups = self._inventory and {"all": self._inventory.hosts, **self._inventory.groups}
+            groups = self._inventory.all_groups if self._inventory else None
             # An imported name need not be one that a pattern can spell.
             names = (n for p in patterns for n in ([p] if p in main else expand(p, groups)))
             return {main[name] for name in names if name in main}

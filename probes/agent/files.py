@@ -7,7 +7,7 @@ from typing import List
 def read(path: str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:
-            return file.read().decode(errors="replace").strip()
+            return file.read().decode(errors="replace").strip(" \t\n\0")
     except OSError:
         return ""
 
