@@ -51,8 +51,9 @@ def best_rival(probe, size_bytes, threads):
     trial = max(3, int(1e9 / size_bytes))
     found = {k: f for k in kernels if (f := likwid(k, size_bytes, threads, trial))}
     passes = {k: max(1, round(trial * SECONDS / took)) for k, (_, took) in found.items()}
-    finalists = sorted(found, key=found.get)[-2:]
-    best = max(finalists, key=lambda k: likwid(k, size_bytes, threads, passes[k]))
+    # Each at its best of three, since one noisy run would let a weaker kernel stand in.
+    finalists = sorted(found, key=found.get)[-3:]
+    best = max(finalists * 3, key=lambda k: likwid(k, size_bytes, threads, passes[k]))
     return best, passes[best]
 
 
