@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 
 SOME_FAILED = 3
 MAX_BARS = 12
+UNLIMITED, MIN_WRAPPED = 10_000, 20  # Columns.
 
 
 def _console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
     stream = sys.stderr if stderr else sys.stdout
-    width = None if stream.isatty() else 10_000  # In a pipe, a row stays one line for grep.
+    width = None if stream.isatty() else UNLIMITED  # In a pipe, a row stays one line for grep.
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
@@ -49,9 +50,17 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
             no_wrap=header is not headers[-1],
             overflow="fold",
         )
+    rows = list(rows)
     for row in rows:
         table.add_row(*row)
     console = _console()
+    widths = [
+        max(len(line) for cell in cells for line in cell.split("\n"))
+        for cells in zip(headers, *rows, strict=True)
+    ]
+    # Rich would drop the columns that do not fit. A line that the terminal wraps is better.
+    if sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], MIN_WRAPPED) > console.width:
+        console.width = UNLIMITED
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
