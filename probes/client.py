@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import marshal
 import threading
 import time
 from typing import Any
@@ -120,7 +121,7 @@ class Agent:
         with self._sending:
             request = next(self._ids)
             self._awaited.add(request)
-            self._send(wire.pack({"id": request, "op": op, "args": args}, data))
+            self._send(_request({"id": request, "op": op, "args": args}, data))
         return request
 
     def tell(self, op: str, data: bytes = b"", **args: object) -> None:
@@ -143,12 +144,16 @@ class Agent:
         if self._sending.acquire(blocking=False):
             try:
                 with contextlib.suppress(OSError):
-                    self._pipe.send(wire.pack({}), 0.01)
+                    self._pipe.send(_request({}), 0.01)
             finally:
                 self._sending.release()
 
     def close(self) -> None:
         self._pipe.close()
+
+
+def _request(message: dict[str, Any], data: bytes = b"") -> bytes:
+    return wire.frame(marshal.dumps(message, wire.MARSHAL_VERSION), data)
 
 
 def unwrap(reply: dict[str, Any]) -> Any:

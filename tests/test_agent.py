@@ -1,12 +1,16 @@
 """The agent's own code, against invented /proc and /sys trees."""
 
+import json
 import socket
 import threading
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nodescope.probes.agent import net
 from nodescope.probes.agent.cgroup import Cgroups
+from nodescope.probes.agent.wire import to_json
 
 V2 = "30 1 0:26 / /cg rw - cgroup2 cgroup2 rw"
 V1 = "30 1 0:26 {root} /cg rw - cgroup cgroup rw,cpu,cpuacct,memory"
@@ -54,6 +58,14 @@ def test_a_cgroup_is_the_node_only_if_it_holds_the_ssh_server(tmp_path, server_i
     files |= {"proc/7/stat": "7 (sshd) S 1", "proc/1/stat": "1 (init) S 0"}
     found = cgroups(tmp_path, V1.format(root="/"), "2:cpu,cpuacct:/box", files)
     assert bool(found.whole_node()) == whole
+
+
+PLAIN = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
+
+
+@given(st.recursive(PLAIN | st.text(), lambda x: st.lists(x) | st.dictionaries(st.text(), x)))
+def test_replies_are_json(value):
+    assert json.loads(to_json(value)) == value
 
 
 def test_a_listener_takes_only_its_token_and_then_closes():

@@ -2,13 +2,13 @@
 
 import _thread
 import ctypes
-import json
+import marshal
 import os
 import sys
 import time
 from typing import Any, Callable, Dict, List
 
-from .wire import BEAT_S, HEADER, PATIENCE_S, READY, pack
+from .wire import BEAT_S, HEADER, PATIENCE_S, READY, frame, to_json
 
 SIGKILL = 9
 CLOCK_MONOTONIC = 1
@@ -19,11 +19,11 @@ _working: List[int] = []
 
 
 def emit(message: Dict[str, Any], data: bytes = b"") -> None:
-    _write(pack(message, data))
+    _write(frame(to_json(message).encode(), data))
 
 
-def _write(frame: bytes) -> None:
-    rest = memoryview(frame)
+def _write(data: bytes) -> None:
+    rest = memoryview(data)
     with _output:
         try:
             while rest:
@@ -83,7 +83,7 @@ def main() -> None:
     try:
         while True:
             text_bytes, data_bytes = HEADER.unpack(read(HEADER.size))
-            request, data = json.loads(read(text_bytes).decode()), read(data_bytes)
+            request, data = marshal.loads(read(text_bytes)), read(data_bytes)
             postpone()
             if "op" in request:
                 if data:
