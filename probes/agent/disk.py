@@ -97,7 +97,7 @@ def _sample(spec: Dict[str, Any], act: Callable[[], None], end: Callable[[], Non
 
 def _nameless_file(folder: str) -> int:
     # Not tempfile, whose imports would add a fifth to the agent's memory.
-    with contextlib.suppress(OSError):  # NFS and some others lack O_TMPFILE.
+    with contextlib.suppress(AttributeError, OSError):  # Some Pythons, and NFS, lack O_TMPFILE.
         return os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o600)
     path = folder + "/.nodescope-" + os.urandom(8).hex()
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
