@@ -31,11 +31,10 @@ class Loader:
     def create_module(self, spec):
         pass
     def exec_module(self, module):
-        source, flags = SOURCES[module.__name__], 0
+        source = SOURCES[module.__name__]
         if sys.version_info >= (3, 7):  # Leaving annotations unread spares us importing typing.
-            source = source.replace("from typing import", "#")
-            flags = __import__("__future__").annotations.compiler_flag
-        exec(compile(source, module.__name__, "exec", flags), module.__dict__)
+            source = "from __future__ import annotations;" + source.replace("from typing ", "#")
+        exec(source, module.__dict__)
 sys.meta_path.insert(0, Loader())
 from nodescope_agent.serve import main
 main()

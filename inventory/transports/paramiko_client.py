@@ -19,7 +19,7 @@ from nodescope.inventory.transports.pipe import CHUNK_BYTES, POLL_S, STDERR_BYTE
 from nodescope.inventory.transports.ssh_config import SshConfig
 
 LOGIN_TIMEOUT_S = 15  # A node that has answered may be heavily loaded.
-HANDSHAKES = 16  # More would only make each of them slower.
+HANDSHAKES = 32  # More would only make each of them slower.
 BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # We report failures ourselves.
