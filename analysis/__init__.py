@@ -1,6 +1,17 @@
 """Arrays in, verdicts out. Importing this package loads numpy and nothing heavier."""
 
+from nodescope.analysis.changes import Change, find_changes
+from nodescope.analysis.degradation import Assessment, assess
 from nodescope.analysis.runtime import Prediction, RuntimeModel
 from nodescope.analysis.wavelets import Variability, variability
 
-__all__ = ["Prediction", "RuntimeModel", "Variability", "variability"]
+__all__ = [
+    "Assessment",
+    "Change",
+    "Prediction",
+    "RuntimeModel",
+    "Variability",
+    "assess",
+    "find_changes",
+    "variability",
+]

@@ -1,0 +1,195 @@
+"""Decide whether a series ends below its own baseline."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nodescope.analysis.arrays import Floats, as_floats
+from nodescope.analysis.ranks import (
+    MIN_BASELINE,
+    MIN_RUN,
+    centred_ranks,
+    fall_chance,
+    fall_scores,
+    low_runs,
+)
+from nodescope.analysis.samples import in_time_order, inflation, median, spread, without_spikes
+
+MIN_SAMPLES = MIN_BASELINE + MIN_RUN
+MIN_LOSS = 0.025  # Sound machines move by this much between reboots, however little they jitter.
+RUN_SHARE = 0.03  # Of the false-alarm rate, for low runs. The scan for a fall gets the rest.
+CLEAR_SIGMAS = 6  # Beyond the wander of a sound machine, in units of its noise.
+RUN_SIGMAS = 90  # Over a run's length: the briefer the run, the deeper it must be.
+COLLAPSE = 4  # Neighbours on a shared machine take up to half; they do not divide speed by four.
+SETTLED_SAMPLES = 90  # A shorter record has shown little of how far its level wanders.
+SPLIT_SIGMAS = 4  # Noise alone rarely scores this at any of a stretch's possible cuts.
+SURE_SIGMAS = 3  # For one comparison of two levels.
+
+Kind = Literal["step", "drift"]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """The state at the series' end. Unless `degraded`, `loss` is 0 and there is no onset or kind.
+
+    `baseline` and `current` are in the values' unit, and NaN without any sample.
+    `loss` and `noise`, a robust standard deviation, are shares of the baseline.
+    """
+
+    degraded: bool
+    enough: bool
+    onset: int | None
+    kind: Kind | None
+    baseline: float
+    current: float
+    loss: float
+    noise: float
+
+
+class _Fall(NamedTuple):
+    onset: int
+    kind: Kind
+    baseline: float
+    current: float
+    sigma: float
+
+
+def assess(
+    values: ArrayLike, *, times: ArrayLike | None = None, false_alarm_rate: float = 0.01
+) -> Assessment:
+    """Judge (n_samples,) values, for which higher is better. NaN is a missing sample.
+
+    `false_alarm_rate` bounds the chance that one call calls exchangeable samples degraded.
+    """
+    rate = as_floats(false_alarm_rate, "false_alarm_rate")
+    if rate.ndim or not 0 < rate < 1:
+        raise ValueError(f"false_alarm_rate must lie between 0 and 1, not {false_alarm_rate!r}")
+    series, places = in_time_order(values, times)
+    if not len(series):
+        return Assessment(False, False, None, None, math.nan, math.nan, 0.0, 0.0)
+    unit = 2.0 ** (math.frexp(np.abs(series).max())[1] - 1)  # Keeps squares in range, exactly.
+    series /= unit
+
+    enough = len(series) >= MIN_SAMPLES
+    fall = None
+    if enough:
+        fall = _lasting_fall(series, float(rate) * (1 - RUN_SHARE))
+        fall = fall or _sudden_fall(series, float(rate) * RUN_SHARE / MIN_RUN)
+    if fall is None:
+        usual, current = median(series), median(series[-MIN_BASELINE:])
+        noise = _share(spread(series - usual), usual)
+        return Assessment(False, enough, None, None, usual * unit, current * unit, 0.0, noise)
+    return Assessment(
+        degraded=True,
+        enough=True,
+        onset=int(places[fall.onset]),
+        kind=fall.kind,
+        baseline=fall.baseline * unit,
+        current=fall.current * unit,
+        loss=min(1.0, _share(fall.baseline - fall.current, fall.baseline)),
+        noise=_share(fall.sigma, fall.baseline),
+    )
+
+
+def _lasting_fall(series: Floats, rate: float) -> _Fall | None:
+    """A step or drift that the ranks prove, that is large enough to matter, and that still holds."""
+    count = len(series)
+    ranks = centred_ranks(series)
+    if fall_chance(ranks, 1) > rate:
+        return None
+    calm = without_spikes(series, MIN_RUN - 1)
+    onset, kind, shape = _best_shape(calm)
+    level = calm - shape
+    level -= level.mean()
+    sigma = spread(level)
+    # Wander makes neighbouring samples alike, so each is worth less than a shuffled one.
+    if fall_chance(ranks, _wander(level)) > rate and -shape[-1] < CLEAR_SIGMAS * sigma:
+        return None
+
+    past = (series - shape)[: max(onset, MIN_BASELINE, count // 8 if kind == "drift" else 0)]
+    sigma = spread(past - median(past))
+    jitter = max(spread(np.diff(series)) / 2**0.5, 1e-9)
+    baseline = _baseline(past, jitter)
+    start = onset + _last_stretch((calm - shape)[onset:], jitter)
+    if start == onset:
+        current = median((series - shape)[onset:]) + float(shape[-1])
+    else:
+        start = onset + _last_stretch(calm[onset:], jitter)
+        current = median(series[start:])
+        if baseline - current < SURE_SIGMAS * _median_error(jitter, count - start, len(past)):
+            return None
+        if median(series[max(0, start - MIN_BASELINE) : start]) > baseline - jitter:
+            onset, kind = start, "step"  # An earlier dip had recovered.
+
+    unproven = max(sigma, jitter) * min(CLEAR_SIGMAS, (SETTLED_SAMPLES / count) ** 2)
+    if baseline - current <= max(MIN_LOSS * abs(baseline), min(unproven, abs(baseline) * 0.6)):
+        return None
+    return _Fall(onset, kind, baseline, current, sigma)
+
+
+def _sudden_fall(series: Floats, rate: float) -> _Fall | None:
+    """A final run, maybe of only three samples, that lies far below all the usual ones."""
+    for length in low_runs(series, rate)[:1]:
+        past, run = series[:-length], series[-length:]
+        jitter = spread(np.diff(past)) / 2**0.5
+        baseline, top = _baseline(past, jitter), float(run.max())
+        sigma = spread(past - median(past))
+        if baseline - top <= MIN_LOSS * abs(baseline):
+            continue
+        needed = max(CLEAR_SIGMAS, RUN_SIGMAS / length) * sigma
+        # Speeds vary by factors, and on that scale a fall towards zero is boundless.
+        depth = baseline * math.log(baseline / top) if top > 0 else baseline - top
+        collapsed = 0 <= top * COLLAPSE < baseline and top * COLLAPSE / 2 < baseline - sigma
+        if depth > needed or collapsed:
+            return _Fall(len(past), "step", baseline, median(run[-MIN_BASELINE:]), sigma)
+    return None
+
+
+def _wander(residuals: Floats) -> float:
+    return inflation(residuals)
+
+
+def _best_shape(series: Floats) -> tuple[int, Kind, Floats]:
+    """The step or ramp down that fits best: its onset, its kind, and its offset at each sample."""
+    count = len(series)
+    centred = series - series.mean()
+    steps, ramps = fall_scores(centred)
+    steps, ramps = steps[MIN_RUN - 1 : count - MIN_BASELINE], ramps[MIN_RUN - 1 :]
+    kind: Kind = "step" if steps.max() >= ramps.max() else "drift"
+    length = MIN_RUN + int((steps if kind == "step" else ramps).argmax())
+    shape = np.zeros(count)
+    shape[-length:] = 1 if kind == "step" else np.arange(1, length + 1)
+    shape *= float(shape @ centred) / (count * float(shape.var()))
+    return count - length, kind, shape
+
+
+def _baseline(past: Floats, jitter: float) -> float:
+    """The usual level, or the first one if that was lower: a spell of luck sets no standard."""
+    first = past[: max(MIN_BASELINE, len(past) // 4)]
+    usual, original = median(past), median(first)
+    improved = usual - original > SURE_SIGMAS * _median_error(jitter, len(first), len(past))
+    return original if improved else usual
+
+
+def _last_stretch(series: Floats, jitter: float) -> int:
+    """Where the final level starts, by binary segmentation of the right-hand part alone."""
+    start = 0
+    while len(series) - start > MIN_RUN:
+        rest = series[start:]
+        scores = np.abs(fall_scores(rest - rest.mean())[0][MIN_RUN - 1 :])
+        if scores.max() <= SPLIT_SIGMAS * jitter:
+            break
+        start = len(series) - MIN_RUN - int(scores.argmax())
+    return start
+
+
+def _median_error(sigma: float, first_count: int, second_count: int) -> float:
+    """The standard error of the difference between two medians."""
+    return sigma * math.sqrt(math.pi / 2 * (1 / first_count + 1 / second_count))
+
+
+def _share(part: float, whole: float) -> float:
+    return part / abs(whole) if whole else float(part > 0)
