@@ -7,10 +7,14 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nodescope.analysis.arrays import Floats, Indices
 from nodescope.analysis.samples import in_time_order, inflation, median, without_spikes
 from nodescope.analysis.segments import MIN_LENGTH, Segmenter
 
-A, B, R, IT = 1.5, 3, 5, 1
+SPIKE_SAMPLES = 5  # The longest excursion that is a spike, in a series of 100 samples or more.
+NOISE_PRICE = 4  # Of a cut, in log(n) noise variances. Schwarz's 3 lets correlated noise through.
+REFITS = 4  # The penalty has nearly always settled by then.
+ROUNDING = 1e-9  # A share of the sum of squares that is lost in the arithmetic.
 
 
 @dataclass(frozen=True)
@@ -28,23 +32,33 @@ def find_changes(values: ArrayLike, *, times: ArrayLike | None = None) -> list[C
     count = len(series)
     if count < 2 * MIN_LENGTH:
         return []
-    calm = without_spikes(series / (np.abs(series).max() or 1), min(R, max(2, count // 20)))
+    reach = min(SPIKE_SAMPLES, max(MIN_LENGTH - 1, count // 20))
+    calm = without_spikes(series / (np.abs(series).max() or 1), reach)
     if calm.min() == calm.max():
         return []
-    calm -= calm.mean()
-    calm /= calm.std()
-    segmenter = Segmenter(calm)
-    penalty = A * math.log(count)
-    edges = segmenter.choose(segmenter.candidates(), penalty)
-    for _ in range(IT):
-        residuals = segmenter.residuals(edges, penalty)
-        needed = B * math.log(count) * float(residuals.var()) * inflation(residuals)
-        if needed <= penalty:
-            break
-        penalty = needed
-        edges = segmenter.choose(edges, penalty)
+    edges = _edges(calm)
     levels = [median(series[start:end]) for start, end in pairwise(edges)]
     return [
         Change(int(places[cut]), before, after)
         for cut, (before, after) in zip(edges[1:-1], pairwise(levels), strict=True)
     ]
+
+
+def _edges(values: Floats) -> Indices:
+    """Segment, then raise the penalty to what the noise that is left over could have earned."""
+    count = len(values)
+    values = values - values.mean()
+    values /= values.std()
+    segmenter = Segmenter(values)
+    # A change must matter beside the series' other movements, however little noise there is.
+    unexplained = float(segmenter.residuals(np.array([0, count]), 0).var())
+    penalty = math.log(count) * max(unexplained, ROUNDING * count)
+    edges = segmenter.choose(segmenter.candidates(), penalty)
+    for _ in range(REFITS):
+        residuals = segmenter.residuals(edges, penalty)
+        needed = NOISE_PRICE * math.log(count) * float(residuals.var()) * inflation(residuals)
+        if needed <= penalty or len(edges) == 2:
+            break
+        penalty = needed
+        edges = segmenter.choose(edges, penalty)
+    return edges

@@ -11,10 +11,10 @@ from nodescope.analysis.arrays import Floats, as_floats
 from nodescope.analysis.ranks import (
     MIN_BASELINE,
     MIN_RUN,
-    centred_ranks,
     fall_chance,
     fall_scores,
     low_runs,
+    rank_scores,
 )
 from nodescope.analysis.samples import in_time_order, inflation, median, spread, without_spikes
 
@@ -24,9 +24,12 @@ RUN_SHARE = 0.03  # Of the false-alarm rate, for low runs. The scan for a fall g
 CLEAR_SIGMAS = 6  # Beyond the wander of a sound machine, in units of its noise.
 RUN_SIGMAS = 90  # Over a run's length: the briefer the run, the deeper it must be.
 COLLAPSE = 4  # Neighbours on a shared machine take up to half; they do not divide speed by four.
-SETTLED_SAMPLES = 90  # A shorter record has shown little of how far its level wanders.
+WARM_UP_SAMPLES = 8  # So many slow samples at the start set no baseline for a long record.
+SETTLED_SAMPLES = 75  # A shorter record has shown little of how far its level wanders.
 SPLIT_SIGMAS = 4  # Noise alone rarely scores this at any of a stretch's possible cuts.
 SURE_SIGMAS = 3  # For one comparison of two levels.
+WANDER_BLOCK = 4  # Halves the jitter, and leaves enough blocks of a short series.
+ROUNDING = 1e-9  # Of the largest value. Smaller differences come from the arithmetic.
 
 Kind = Literal["step", "drift"]
 
@@ -58,7 +61,7 @@ class _Fall(NamedTuple):
 
 
 def assess(
-    values: ArrayLike, *, times: ArrayLike | None = None, false_alarm_rate: float = 0.01
+    values: ArrayLike, *, times: ArrayLike | None = None, false_alarm_rate: float = 0.02
 ) -> Assessment:
     """Judge (n_samples,) values, for which higher is better. NaN is a missing sample.
 
@@ -95,61 +98,75 @@ def assess(
 
 
 def _lasting_fall(series: Floats, rate: float) -> _Fall | None:
-    """A step or drift that the ranks prove, that is large enough to matter, and that still holds."""
+    """A step or drift that the ranks prove, that is large enough to matter, and that holds now."""
     count = len(series)
-    ranks = centred_ranks(series)
-    if fall_chance(ranks, 1) > rate:
+    scores = rank_scores(series)
+    if fall_chance(scores) > rate:
         return None
     calm = without_spikes(series, MIN_RUN - 1)
     onset, kind, shape = _best_shape(calm)
-    level = calm - shape
-    level -= level.mean()
-    sigma = spread(level)
-    # Wander makes neighbouring samples alike, so each is worth less than a shuffled one.
-    if fall_chance(ranks, _wander(level)) > rate and -shape[-1] < CLEAR_SIGMAS * sigma:
-        return None
-
-    past = (series - shape)[: max(onset, MIN_BASELINE, count // 8 if kind == "drift" else 0)]
-    sigma = spread(past - median(past))
-    jitter = max(spread(np.diff(series)) / 2**0.5, 1e-9)
+    levelled = series - shape
+    past = levelled[: max(onset, MIN_BASELINE, count // 8 if kind == "drift" else 0)]
+    sigma, jitter = spread(past - median(past)), max(_jitter(series), ROUNDING)
     baseline = _baseline(past, jitter)
-    start = onset + _last_stretch((calm - shape)[onset:], jitter)
-    if start == onset:
-        current = median((series - shape)[onset:]) + float(shape[-1])
-    else:
+
+    current = median(levelled[onset:]) + float(shape[-1])
+    if _last_stretch((calm - shape)[onset:], jitter):  # The fitted shape does not reach the end.
         start = onset + _last_stretch(calm[onset:], jitter)
         current = median(series[start:])
         if baseline - current < SURE_SIGMAS * _median_error(jitter, count - start, len(past)):
             return None
-        if median(series[max(0, start - MIN_BASELINE) : start]) > baseline - jitter:
+        if median(series[max(0, start - MIN_BASELINE) : start]) > (3 * baseline + current) / 4:
             onset, kind = start, "step"  # An earlier dip had recovered.
 
-    unproven = max(sigma, jitter) * min(CLEAR_SIGMAS, (SETTLED_SAMPLES / count) ** 2)
-    if baseline - current <= max(MIN_LOSS * abs(baseline), min(unproven, abs(baseline) * 0.6)):
+    lost = baseline - current
+    if lost <= MIN_LOSS * abs(baseline):
+        return None
+    if count - onset < MIN_SAMPLES and series[-MIN_RUN:].max() > baseline - lost / 2:
+        return None  # So young a fall may rest on a dip of a sample or two.
+    unproven = max(sigma, jitter) * min(CLEAR_SIGMAS, (SETTLED_SAMPLES / count) ** 3)
+    if min(lost, -shape[-1]) <= min(unproven, abs(baseline) * (1 - 1 / COLLAPSE)):
+        return None
+    if lost < CLEAR_SIGMAS * jitter and fall_chance(scores, _wander(calm, shape)) > rate:
         return None
     return _Fall(onset, kind, baseline, current, sigma)
 
 
 def _sudden_fall(series: Floats, rate: float) -> _Fall | None:
     """A final run, maybe of only three samples, that lies far below all the usual ones."""
-    for length in low_runs(series, rate)[:1]:
+    lengths, tops = low_runs(series, rate)
+    if not len(lengths):
+        return None
+    # The run with the sharpest start may begin with an ordinary dip, so try the shortest too.
+    for choice in (int(np.argmax(series[-lengths - 1] - tops)), 0):
+        length, top = int(lengths[choice]), float(tops[choice])
         past, run = series[:-length], series[-length:]
-        jitter = spread(np.diff(past)) / 2**0.5
-        baseline, top = _baseline(past, jitter), float(run.max())
-        sigma = spread(past - median(past))
-        if baseline - top <= MIN_LOSS * abs(baseline):
-            continue
-        needed = max(CLEAR_SIGMAS, RUN_SIGMAS / length) * sigma
-        # Speeds vary by factors, and on that scale a fall towards zero is boundless.
-        depth = baseline * math.log(baseline / top) if top > 0 else baseline - top
-        collapsed = 0 <= top * COLLAPSE < baseline and top * COLLAPSE / 2 < baseline - sigma
-        if depth > needed or collapsed:
+        baseline, sigma = _baseline(past, _jitter(past)), spread(past - median(past))
+        # Speeds vary by factors, so depth is measured on that scale where the values allow.
+        depth = baseline * math.log(baseline / top) if min(baseline, top) > 0 else baseline - top
+        deep = depth > max(CLEAR_SIGMAS, RUN_SIGMAS / length) * sigma
+        collapsed = 0 <= top * COLLAPSE < baseline and 2 * top < baseline - sigma
+        if (deep or collapsed) and baseline - top > MIN_LOSS * abs(baseline):
             return _Fall(len(past), "step", baseline, median(run[-MIN_BASELINE:]), sigma)
     return None
 
 
-def _wander(residuals: Floats) -> float:
-    return inflation(residuals)
+def _wander(series: Floats, shape: Floats) -> float:
+    """How much more a long mean of the residuals varies than one of shuffled samples."""
+    centred = series - shape
+    centred -= centred.mean()
+    plain = inflation(centred)
+    if plain == 1:
+        return plain
+    # Jitter hides less of the wander in blocks' means.
+    blocks = centred[len(centred) % WANDER_BLOCK :].reshape(-1, WANDER_BLOCK).mean(1)
+    long_run = max(plain * centred.var(), WANDER_BLOCK * blocks.var() * inflation(blocks))
+    return max(1.0, float(long_run / series.var()))
+
+
+def _jitter(series: Floats) -> float:
+    """The noise from one sample to the next, which steps and drifts hardly touch."""
+    return spread(np.diff(series)) / math.sqrt(2)
 
 
 def _best_shape(series: Floats) -> tuple[int, Kind, Floats]:
@@ -168,10 +185,12 @@ def _best_shape(series: Floats) -> tuple[int, Kind, Floats]:
 
 def _baseline(past: Floats, jitter: float) -> float:
     """The usual level, or the first one if that was lower: a spell of luck sets no standard."""
-    first = past[: max(MIN_BASELINE, len(past) // 4)]
-    usual, original = median(past), median(first)
-    improved = usual - original > SURE_SIGMAS * _median_error(jitter, len(first), len(past))
-    return original if improved else usual
+    levels = [median(past)]
+    for length in (max(MIN_BASELINE, len(past) // 4), max(WARM_UP_SAMPLES * 2, len(past) // 16)):
+        original = median(past[:length])
+        if levels[0] - original > SURE_SIGMAS * _median_error(jitter, length, len(past)):
+            levels.append(original)
+    return min(levels)
 
 
 def _last_stretch(series: Floats, jitter: float) -> int:

@@ -1,6 +1,8 @@
 """Tests for a fall that use ranks alone, so that their error rates hold for any distribution."""
 
+import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,16 +11,34 @@ from nodescope.analysis.arrays import Floats, Indices
 MIN_BASELINE = 5  # With fewer, the spread is mostly guesswork.
 MIN_RUN = 3  # Shared machines dip for a sample or two.
 GRID_STEP = 0.4  # In log-odds of the onset's place. A step between points keeps 90% of its score.
+STEP_SHARE = 0.33  # Of the error rate. Ramps get more, because they catch most steps too.
+ROOT_SKEW = 0.566  # The size of the skewness of a uniform variable's square root.
 
 
-def centred_ranks(values: Floats) -> Floats:
-    """Ranks with a mean of zero. Ties share their mean rank."""
+class _Grid(NamedTuple):
+    """The falls that are tried. Rows are for steps and for ramps."""
+
+    lengths: Indices
+    skews: Floats
+    half_angles: Floats  # Between neighbouring shapes.
+
+
+def rank_scores(values: Floats) -> Floats:
+    """Square roots of the ranks, standardised. Ties share their mean, which only shrinks a score.
+
+    The root weighs the slowest samples most, and a fall shows first among those.
+    """
+    count = len(values)
     order = np.argsort(values)
     ordered = values[order]
-    edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
-    ranks = np.empty(len(values))
-    ranks[order] = np.repeat((edges[:-1] + edges[1:] - len(values)) / 2, np.diff(edges))
-    return ranks
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    ties = np.append(starts[1:], count) - starts
+    roots = np.sqrt(np.arange(0.5, count))
+    roots -= roots.sum() / count
+    roots /= math.sqrt(roots @ roots / (count - 1))
+    scores = np.empty(count)
+    scores[order] = np.repeat(np.add.reduceat(roots, starts) / ties, ties)
+    return scores
 
 
 def fall_scores(centred: Floats) -> tuple[Floats, Floats]:
@@ -32,26 +52,21 @@ def fall_scores(centred: Floats) -> tuple[Floats, Floats]:
     return steps, ramps
 
 
-def fall_chance(ranks: Floats, inflation: float) -> float:
-    """The chance that shuffled samples would fit some step or ramp down as well as these do."""
-    count = len(ranks)
-    # The variance is that of untied ranks. Ties only shrink the scores, which errs on the safe side.
-    scale = math.sqrt(count * (count + 1) / 12 * inflation)
-    odds = np.exp(np.arange(-math.log(count), math.log(count), GRID_STEP))
-    grid = np.unique(np.rint(count * odds / (1 + odds)).clip(MIN_RUN, count - MIN_BASELINE))
-    short, long = grid[:-1], grid[1:]
-    step_cosines = np.sqrt(short * (count - long) / (long * (count - short)))
-    norms = np.sqrt(_ramp_products(grid, grid, count))
-    ramp_cosines = _ramp_products(short, long, count) / (norms[:-1] * norms[1:])
-    chances = [
-        _chance_of_maximum(float(scores[grid.astype(np.intp) - 1].max()) / scale, cosines)
-        for scores, cosines in zip(fall_scores(ranks), (step_cosines, ramp_cosines), strict=True)
-    ]
-    return min(1.0, 2 * min(chances))
+def fall_chance(scores: Floats, inflation: float = 1) -> float:
+    """The chance that shuffled rank scores would fit some step or ramp down as well as these do."""
+    count = len(scores)
+    grid = _grid(count)
+    heights = np.array([each[grid.lengths - 1] for each in fall_scores(scores)]).clip(0)
+    heights /= math.sqrt(inflation)
+    # The roots lean to the low side, so a short stretch's score has a longer tail than a normal
+    # one. This is Wilson and Hilferty's transform, which undoes that.
+    heights = 6 / grid.skews * (np.cbrt(1 + grid.skews * heights / 2) - 1) + grid.skews / 6
+    step, ramp = map(_chance_of_maximum, heights.max(1), grid.half_angles)
+    return min(1.0, step / STEP_SHARE, ramp / (1 - STEP_SHARE))
 
 
-def low_runs(values: Floats, rate: float) -> Indices:
-    """The lengths of the final runs that lie too low for chance, the least likely first.
+def low_runs(values: Floats, rate: float) -> tuple[Indices, Floats]:
+    """The length and the highest value of each final run that lies too low for chance.
 
     If m last samples are all among the r lowest of n, the chance of that is C(r, m) / C(n, m).
     A short series cannot reach a small rate, so a run as rare as the lowest three always counts.
@@ -66,8 +81,28 @@ def low_runs(values: Floats, rate: float) -> Indices:
     limit = max(rate, 1.001 / math.comb(count, MIN_RUN))
     # Lengths share the limit as 1, 1/2, 3/10 and so on, which add up to 3.
     allowed = np.log(limit * MIN_RUN * (MIN_RUN - 1) / (lengths * (lengths - 1.0)))
-    rare = np.flatnonzero(log_chances <= allowed)
-    return lengths[rare[np.argsort(log_chances[rare])]]
+    rare = log_chances <= allowed
+    return lengths[rare], tops[rare]
+
+
+@functools.lru_cache(256)
+def _grid(count: int) -> _Grid:
+    odds = np.exp(np.arange(-math.log(count), math.log(count), GRID_STEP))
+    lengths = np.unique(np.rint(count * odds / (1 + odds)).clip(MIN_RUN, count - MIN_BASELINE))
+    short, long = lengths[:-1], lengths[1:]
+    norms = np.sqrt(_ramp_products(lengths, lengths, count))
+    cosines = [
+        np.sqrt(short * (count - long) / (long * (count - short))),
+        _ramp_products(short, long, count) / (norms[:-1] * norms[1:]),
+    ]
+    total = lengths * (lengths + 1) / 2
+    mean = total / count
+    cubes = [  # The sums of the unit shapes' cubes.
+        (1 - 2 * lengths / count) / np.sqrt(lengths * (1 - lengths / count)),
+        total * (total - mean * (2 * lengths + 1) + 2 * mean * mean) / norms**3,
+    ]
+    skews = (ROOT_SKEW * np.array(cubes)).clip(1e-6)  # A short tail gets no credit.
+    return _Grid(lengths.astype(np.intp), skews, np.arccos(np.clip(cosines, -1, 1)) / 2)
 
 
 def _ramp_products(short: Floats, long: Floats, count: int) -> Floats:
@@ -76,11 +111,8 @@ def _ramp_products(short: Floats, long: Floats, count: int) -> Floats:
     return total * ((2 * short + 1) / 3 + long - short - long * (long + 1) / (2 * count))
 
 
-def _chance_of_maximum(score: float, cosines: Floats) -> float:
+def _chance_of_maximum(score: float, half_angles: Floats) -> float:
     """Hunter's bound for a chain of normal scores: the first is high, or the chain crosses up."""
-    if score <= 0:
-        return 1.0
-    half_angles = np.arccos(cosines.clip(-1, 1)) / 2
     # Each crossing is twice Owen's T function, here by Simpson's rule.
     heights = np.exp(-score * score / 2 / np.cos(np.outer(half_angles, (0, 0.5, 1))) ** 2)
     crossings = float(half_angles @ heights @ (1, 4, 1)) / (6 * math.pi)

@@ -58,4 +58,6 @@ def inflation(residuals: Floats) -> float:
     """How much autocorrelation multiplies the variance of a mean, taking the noise as AR(1)."""
     energy = float(residuals @ residuals)
     rho = float(residuals[1:] @ residuals[:-1]) / energy if energy else 0.0
-    return max(1.0, (1 + rho) / max(1 - rho, 1 / len(residuals)))
+    if rho < 2 / len(residuals) ** 0.5:  # Independent noise shows this much.
+        return 1.0
+    return (1 + rho) / max(1 - rho, 1 / len(residuals))
