@@ -12,6 +12,11 @@ NICED_WEIGHT = 0.1  # What a thread at the usual `nice` level of 10 takes from a
 SPIN_WEIGHT = 1 / 3  # A short spin is direct evidence, but noisy and a little flattering.
 
 
+def others_limit(cpus: int) -> float:
+    """The cores that others may use on a node that still counts as idle."""
+    return max(0.3, 0.05 * cpus)
+
+
 @dataclass(frozen=True)
 class Load:
     """CPU figures are in cores, and leave out the agent's own use."""

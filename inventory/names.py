@@ -69,4 +69,8 @@ def expand(pattern: str, groups: Mapping[str, Iterable[str]] | None = None) -> l
 
 
 def fold(names: Iterable[str]) -> str:
-    return str(NodeSet.fromlist(list(names), resolver=RESOLVER_NOGROUP))
+    """Imported names can be any text, and those stay as they are."""
+    names = list(names)
+    odd = [name for name in names if not re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII)]
+    ranges = NodeSet.fromlist(list({*names} - {*odd}), resolver=RESOLVER_NOGROUP)
+    return ",".join(filter(None, [str(ranges), *odd]))

@@ -1,6 +1,9 @@
 """What the history holds."""
 
+import re
 import statistics
+import struct
+import time
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -8,6 +11,7 @@ from typing import NamedTuple
 from nodescope.inventory.errors import NodeError
 from nodescope.inventory.facts import Facts
 from nodescope.inventory.load import Load
+from nodescope.inventory.units import parse_time
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,45 @@ class SeriesKey:
     peer: str = ""
     scope: str = ""  # The part measured, if not the whole: an interface, disk, NUMA node or core.
 
+    @property
+    def title(self) -> str:
+        parts = (
+            f"x{self.threads}" * (self.threads > 1),
+            self.scope,
+            self.peer and f"to {self.peer}",
+        )
+        return " ".join([self.probe, *filter(None, parts)])
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A point in the history. A date bounds only dated series, and a step only numbered ones."""
+
+    clock: float  # When it was, or now.
+    step: float | None = None
+    dated: bool = True
+
+    @classmethod
+    def now(cls) -> "Moment":
+        return cls(time.time(), dated=False)
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Moment | None":
+        if not text:
+            return None
+        if re.fullmatch(r"-?\d{1,12}(\.\d+)?", text):
+            number = float(text)
+            return cls(number) if number >= 1e9 else cls(time.time(), number, dated=False)
+        return cls(parse_time(text, time.time()))
+
+    def limit(self, stepped: bool, otherwise: float = 1e300) -> float:
+        if stepped:
+            return otherwise if self.step is None else self.step
+        return self.clock if self.dated else otherwise
+
+
+SAMPLE = struct.Struct("<fff")
+
 
 class Sample(NamedTuple):
     """Work is scaled so that work per second, or seconds per work, is in the series' unit."""
@@ -67,6 +110,7 @@ class Burst:
     reason: Reason = Reason.ASKED
     warmup: tuple[Sample, ...] = ()
     samples: tuple[Sample, ...] = ()
+    stepped: bool = False  # Whether `time` is a step number.
 
     @property
     def wrong(self) -> bool:

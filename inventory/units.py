@@ -73,3 +73,24 @@ def parse_time(text: str, now: float) -> float:
 def format_time(seconds: float) -> str:
     moment = datetime.fromtimestamp(seconds, UTC)
     return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def format_stamp(time: float, stepped: bool) -> str | float:
+    """A time as JSON and CSV hold it."""
+    if not stepped:
+        return format_time(time)
+    return int(time) if time == int(time) else float(time)
+
+
+def shorten_stamp(stamp: str | float) -> str:
+    return stamp[:16].replace("T", " ") if isinstance(stamp, str) else f"step {stamp}"
+
+
+def format_when(time: float, stepped: bool) -> str:
+    return shorten_stamp(format_stamp(time, stepped))
+
+
+def format_span(length: float, stepped: bool) -> str:
+    return (
+        f"{format_number(length)} step{'s' * (length != 1)}" if stepped else format_duration(length)
+    )

@@ -14,13 +14,14 @@ PROBES = {
 GROUPS = tuple(dict.fromkeys(probe.group for probe in PROBES.values()))
 
 
-def select_probes(words: Iterable[str]) -> list[Probe]:
-    """The probes that these names and group names stand for."""
+def select_probes(words: Iterable[str], others: Iterable[str] = ()) -> list[Probe]:
+    """The probes that these names and group names stand for. `others` are offered in an error."""
     wanted = {word.strip().lower() for word in words} - {""}
     if unknown := wanted - {*PROBES, *GROUPS}:
+        known = ", ".join(dict.fromkeys([*others, *PROBES]))
         raise InputError(
             f"no probe is called {', '.join(map(repr, sorted(unknown)))}. "
-            f"Choose from {', '.join(PROBES)}, or the groups {', '.join(GROUPS)}."
+            f"Choose from {known}, or the groups {', '.join(GROUPS)}."
         )
     if not wanted:
         raise InputError("--probes names no probe.")

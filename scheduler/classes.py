@@ -1,9 +1,10 @@
 """Hardware classes, and the nodes that stand out from their twins."""
 
+import itertools
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from nodescope.inventory.records import Latest
@@ -55,6 +56,16 @@ def same_fact(key: str, a: Any, b: Any) -> bool:
     if key == "memory_bytes" and a and b:
         return bool(abs(a / b - 1) <= MEMORY_TOLERANCE)
     return bool(a == b)
+
+
+def fact_differences(
+    versions: Sequence[tuple[float, Description]],
+) -> Iterator[tuple[float, str, Any, Any]]:
+    """When each of a node's facts was seen to change, from what and to what."""
+    for (_, old), (time, new) in itertools.pairwise(versions):
+        for key in new:
+            if key in old and not same_fact(key, old[key], new[key]):
+                yield time, key, old[key], new[key]
 
 
 def fact_label(key: str) -> str:

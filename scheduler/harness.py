@@ -11,7 +11,7 @@ from typing import Any
 from nodescope import analysis
 from nodescope.inventory.errors import NodeError, number, untrusted
 from nodescope.inventory.facts import Facts
-from nodescope.inventory.load import Load, parse_load
+from nodescope.inventory.load import Load, others_limit, parse_load
 from nodescope.inventory.records import Burst, Sample, SeriesKey
 from nodescope.inventory.topology import format_cpu_list
 from nodescope.probes.agent import abi
@@ -26,7 +26,6 @@ WINDOW_S = 0.02  # Shorter samples fall between a scheduler's time slices, and m
 MAX_SAMPLES = 2000
 WARMUP_SHARE = 0.1
 MIN_CPU_SHARE = 0.9  # A thread that was paused for longer came back to cold caches.
-MAX_OTHERS_SHARE, MAX_OTHERS_CORES = 0.05, 0.3
 MAX_STEAL = 0.05
 OVERRUN_S = 60  # Filling large arrays under a tight quota is slow.
 
@@ -53,9 +52,8 @@ def install(visit: Visit, probes: Sequence[Probe]) -> None:
     visit.agent.installed.update(kernels)
 
 
-def is_calm(load: Load, others: float) -> bool:
-    limit = max(MAX_OTHERS_CORES, MAX_OTHERS_SHARE * load.cpus)
-    return others <= limit and load.steal <= MAX_STEAL
+def is_calm(load: Load) -> bool:
+    return max(load.busy, load.host_busy) <= others_limit(load.cpus) and load.steal <= MAX_STEAL
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,7 @@ class Measurement:
         probe = self.task.probe
         with untrusted("samples"):
             load, threads = parse_load(reply["load"]), reply["threads"]
-            common = (key, probe.unit, probe.higher_is_better, time.time())
+            common = (key, probe.unit, probe.higher_is_better, round(time.time(), 6))
             if not all(map(self._right, threads)):
                 return Burst(*common, None, None, load=load)
             rows = [_together(row) for row in zip(*map(self._samples, threads), strict=False)]
@@ -124,11 +122,10 @@ class Measurement:
             if probe.waits:
                 capacity = statistics.median(sorted(rates)[len(rates) // 2 :])
                 # Its own system time looks like a rival's, so go by the load just before it.
-                quiet = all(is_calm(x, x.busy) and x.cores >= 1 for x in self.around)
+                quiet = all(is_calm(x) and x.cores >= 1 for x in self.around)
             else:
                 capacity = statistics.median(sample.work / sample.cpu_s for sample in samples)
-                others = max(load.busy, load.host_busy)
-                quiet = cpu_s / wall_s >= MIN_CPU_SHARE and is_calm(load, others)
+                quiet = cpu_s / wall_s >= MIN_CPU_SHARE and is_calm(load)
             power = 1 if probe.higher_is_better else -1
             return Burst(
                 *common,

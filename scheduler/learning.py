@@ -14,6 +14,14 @@ from nodescope.scheduler.speeds import speed_of
 FEATURES = tuple(PROFILES[DEFAULT_PROFILE])
 
 
+def digest(history: History) -> None:
+    """After new measurements: bring up to date all that ranking reads ready-made."""
+    from nodescope.scheduler.health.verdicts import refresh
+
+    refresh(history)
+    refit(history)
+
+
 def refit(history: History) -> analysis.RuntimeModel | None:
     runs = [run for run in read_runs(history, Outcome.OK) if run.seconds]
     if not runs:

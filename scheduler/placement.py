@@ -1,18 +1,19 @@
 """Where a job should run now: look at every node, probe those we know too little of, and rank."""
 
 import difflib
-import itertools
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nodescope.inventory.history.bursts import latest_states
+from nodescope.inventory.history.conditions import read_degradations
 from nodescope.inventory.history.nodes import fact_changes, main_names
 from nodescope.inventory.history.runs import count_runs
 from nodescope.inventory.records import Latest
 from nodescope.probes.catalogue import PROBES
 from nodescope.probes.probe import Probe
+from nodescope.scheduler.classes import fact_differences
 from nodescope.scheduler.fleet import Fleet, Progress, Visit, in_parallel
 from nodescope.scheduler.needs import Needs
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
@@ -53,6 +54,7 @@ class Placement:
         if self._probe_where_needed(speeds):
             speeds = self._speeds(fit, main)
 
+        degraded = read_degradations(self._history)
         candidates: dict[str, Candidate] = {}
         for visit in visits:
             node = main.get(visit.name, visit.name)
@@ -66,7 +68,9 @@ class Placement:
             elif node in candidates:
                 ranking.excluded[visit.name] = f"the same machine as {candidates[node].name}"
             else:
-                candidates[node] = Candidate(visit.name, visit.load, speeds[visit])
+                candidates[node] = Candidate(
+                    visit.name, visit.load, speeds[visit], degradation=degraded.get(node)
+                )
         if needs.workload not in PROFILES:
             self._predict(candidates, ranking)
         predicted = [c.predicted[0] for c in candidates.values() if c.predicted]
@@ -117,7 +121,7 @@ class Placement:
         in_parallel(feel, [visit for visit in wanted if not visit.error])
         if any(visit.bursts for visit in wanted):
             with self._recorder.tolerant():
-                learning.refit(self._history)
+                learning.digest(self._history)
         return True
 
     def _lacking(self, visit: Visit, known: Mapping[str, Speed]) -> list[Probe]:
@@ -159,7 +163,6 @@ class Placement:
 
 def _hardware_since(changes: Sequence[tuple[float, Mapping[str, Any]]]) -> float:
     """When the node last became another machine, which makes older figures worthless."""
-    pairs = itertools.pairwise(changes)
     return max(
-        (t for (_, a), (t, b) in pairs if any(a.get(k) != b.get(k) for k in HARDWARE)), default=0
+        (time for time, key, _, _ in fact_differences(changes) if key in HARDWARE), default=0
     )

@@ -12,6 +12,7 @@ from nodescope.scheduler.speeds import Speed
 REPEAT_ERROR = 0.03  # Two probes of one quiet node differ by about this much.
 SHARE_ERROR = 0.2  # Of the part that rivals take, since they come and go.
 MAX_SWING = 0.5  # So that a rough past cannot outweigh a large difference now.
+DEMOTION = 2  # A degraded node may get worse, so it goes first only if it is this much faster.
 WORTH_SAYING = 0.05
 OLD_S = 86400
 
@@ -23,6 +24,7 @@ class Candidate:
     speeds: Mapping[str, Speed]  # By probe. Those that could not be measured are missing.
     runs: int = 0
     predicted: tuple[float, float, float] | None = None  # Seconds, and their 90% interval.
+    degradation: str | None = None
 
 
 @dataclass
@@ -40,6 +42,10 @@ class Ranked:
     def name(self) -> str:
         return self.candidate.name
 
+    @property
+    def demoted_cost(self) -> float:
+        return self.cost * (DEMOTION if self.candidate.degradation else 1)
+
 
 def order(
     candidates: Sequence[Candidate],
@@ -52,7 +58,7 @@ def order(
     spans = {probe: (min(found), max(found)) for probe, found in rates.items() if found}
     ranked = sorted(
         (_judge(candidate, mix, spans, cores, duration_s, now) for candidate in candidates),
-        key=lambda entry: (not entry.candidate.speeds, entry.cost),
+        key=lambda entry: (not entry.candidate.speeds, entry.demoted_cost),
     )
     best = ranked[0].cost if ranked else 1
     groups: list[list[Ranked]] = []
@@ -74,7 +80,9 @@ def order(
 
 def _too_close(leader: Ranked, entry: Ranked) -> bool:
     comparable = bool(leader.candidate.speeds) == bool(entry.candidate.speeds)
-    return comparable and math.log(entry.cost / leader.cost) < math.hypot(leader.error, entry.error)
+    return comparable and math.log(entry.demoted_cost / leader.demoted_cost) < math.hypot(
+        leader.error, entry.error
+    )
 
 
 def _judge(
@@ -100,6 +108,8 @@ def _judge(
     risk = min(MAX_SWING, swing or 0)
     error = math.hypot(REPEAT_ERROR, risk, SHARE_ERROR * (1 - share) * candidate.load.contended)
     reasons = [_availability(candidate.load, share, cores), *_hardware(speeds, mix, slowness)]
+    if candidate.degradation:
+        reasons.insert(0, f"degraded: {candidate.degradation}")
     if candidate.predicted:
         cost, low, high = candidate.predicted
         error = math.log(high / low) / (2 * 1.645)

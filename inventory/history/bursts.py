@@ -1,7 +1,6 @@
 """Storing measurements, and reading them back."""
 
 import json
-import struct
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, fields
@@ -12,9 +11,17 @@ import sqlalchemy as sa
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import node_id, node_ids
 from nodescope.inventory.history.schema import bursts, nodes, series
-from nodescope.inventory.records import Burst, Latest, Reason, Sample, SeriesKey, Sighting
+from nodescope.inventory.records import (
+    SAMPLE,
+    Burst,
+    Latest,
+    Moment,
+    Reason,
+    Sample,
+    SeriesKey,
+    Sighting,
+)
 
-_SAMPLE = struct.Struct("<fff")
 _KEY = [series.c[field.name] for field in fields(SeriesKey)]
 RECENT_BURSTS = 48
 PAGE_ROWS = 5000
@@ -30,7 +37,11 @@ def record_bursts(history: History, seen: Sighting, new: Iterable[Burst], swings
             key = {"node_id": owner, **asdict(burst.key)}
             found = connection.scalar(sa.select(series.c.id).filter_by(**key))
             if found is None:
-                row = key | {"unit": burst.unit, "higher_is_better": burst.higher_is_better}
+                row = key | {
+                    "unit": burst.unit,
+                    "higher_is_better": burst.higher_is_better,
+                    "stepped": False,
+                }
                 found = connection.scalar(series.insert().returning(series.c.id), row)
             connection.execute(bursts.insert(), {"series_id": found, **_burst_row(burst)})
             recent = _JOINED.where(series.c.id == found).order_by(bursts.c.time.desc())
@@ -47,7 +58,7 @@ def _burst_row(burst: Burst) -> dict[str, Any]:
     names = ("time", "reason", "capacity", "delivered", "variability", "quiet", "cpu_share", "note")
     row = {name: getattr(burst, name) for name in names}
     row["warmups"] = len(burst.warmup)
-    row["samples"] = b"".join(_SAMPLE.pack(*s) for s in burst.warmup + burst.samples) or None
+    row["samples"] = b"".join(SAMPLE.pack(*s) for s in burst.warmup + burst.samples) or None
     if burst.load:
         row |= {name: getattr(burst.load, name) for name in ("busy", "host_busy", "steal", "quota")}
         row["cpus_allowed"] = burst.load.cpus
@@ -55,12 +66,12 @@ def _burst_row(burst: Burst) -> dict[str, Any]:
 
 
 _JOINED = sa.select(
-    *_KEY, series.c.unit, series.c.higher_is_better, bursts, nodes.c.name
+    *_KEY, series.c.unit, series.c.higher_is_better, series.c.stepped, bursts, nodes.c.name
 ).select_from(bursts.join(series).join(nodes))
 
 
 def _burst(row: Any) -> Burst:
-    samples = tuple(map(Sample._make, _SAMPLE.iter_unpack(row.samples or b"")))
+    samples = tuple(map(Sample._make, SAMPLE.iter_unpack(row.samples or b"")))
     return Burst(
         SeriesKey(*row[: len(_KEY)]),
         row.unit,
@@ -75,17 +86,29 @@ def _burst(row: Any) -> Burst:
         reason=Reason(row.reason),
         warmup=samples[: row.warmups or 0],
         samples=samples[row.warmups or 0 :],
+        stepped=row.stepped,
     )
 
 
-def read_bursts(
+def read_bursts(history: History, *choice: Any) -> Iterator[tuple[str, Burst]]:
+    """As `read_rows`, with each burst beside its node's name."""
+    return ((row.name, _burst(row)) for row in read_rows(history, *choice))
+
+
+def stored_probes(history: History) -> Sequence[str]:
+    query = sa.select(series.c.probe).join(nodes).where(nodes.c.cluster == history.cluster)
+    with history.reading() as connection:
+        return connection.scalars(query.distinct()).all()
+
+
+def read_rows(
     history: History,
     names: Collection[str] | None = None,
     probes: Collection[str] | None = None,
-    since: float | None = None,
-    until: float | None = None,
-) -> Iterator[tuple[str, Burst]]:
-    """Bursts with their nodes' names, in the order stored.
+    since: Moment | None = None,
+    until: Moment | None = None,
+) -> Iterator[Any]:
+    """Bursts with their series and nodes, in the order stored.
 
     Read a page at a time, so that a slow consumer never holds the lock against writers.
     """
@@ -94,18 +117,22 @@ def read_bursts(
         with history.reading() as connection:
             known = node_ids(connection, history.cluster)
         ids = [known[name] for name in names if name in known]
-        query = query.where(nodes.c.id.in_(sa.bindparam("ids", ids, literal_execute=True)))
+        query = query.where(
+            # The sum keeps SQLite from starting at the nodes, and sorting for every page.
+            (series.c.node_id + 0).in_(sa.bindparam("ids", ids, literal_execute=True))
+        )
     if probes is not None:
         query = query.where(series.c.probe.in_(probes))
-    if since is not None:
-        query = query.where(bursts.c.time >= since)
-    if until is not None:
-        query = query.where(bursts.c.time <= until)
+    for moment, sign in ((since, -1), (until, 1)):
+        if moment:
+            step, date = (moment.limit(stepped, sign * 1e300) for stepped in (True, False))
+            limit = sa.case((series.c.stepped, step), else_=date)
+            query = query.where(bursts.c.time <= limit if sign > 0 else bursts.c.time >= limit)
     last = 0
     while True:
         with history.reading() as connection:
             rows = connection.execute(query.where(bursts.c.id > last)).all()
-        yield from ((row.name, _burst(row)) for row in rows)
+        yield from rows
         if len(rows) < PAGE_ROWS:
             return
         last = rows[-1].id

@@ -34,7 +34,7 @@ class History:
         self._name = location or "the history"
         self._lock = threading.RLock()  # Threads queue here, which is fairer than SQLite's polling.
         with self._explained():
-            path = _path(location)
+            path = self.path = _path(location)
             self._name = str(path)
             path.parent.mkdir(parents=True, exist_ok=True)
         # The journal stays in its default mode, because WAL fails on NFS.
@@ -90,6 +90,11 @@ class History:
     def writing(self) -> contextlib.AbstractContextManager[sa.Connection]:
         # The lock is taken at once, because two readers that both begin to write would deadlock.
         return self._transaction("BEGIN IMMEDIATE")
+
+    def shrink(self) -> None:
+        """Give the space of deleted data back to the file system."""
+        with self._lock, self._explained(), self._engine.connect() as connection:
+            connection.exec_driver_sql("VACUUM")
 
     def close(self) -> None:
         self._engine.dispose()

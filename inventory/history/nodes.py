@@ -1,6 +1,7 @@
 """Who the nodes are, what they consist of, and how they were last found."""
 
 import json
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,11 +9,25 @@ import sqlalchemy as sa
 
 from nodescope.inventory.facts import Facts
 from nodescope.inventory.history.database import History
-from nodescope.inventory.history.schema import aliases, facts, loads, models, nodes, series
+from nodescope.inventory.history.schema import (
+    aliases,
+    facts,
+    failures,
+    loads,
+    models,
+    nodes,
+    series,
+)
 from nodescope.inventory.load import Load
 from nodescope.inventory.records import Sighting
 
 _UPDATE_NODE = nodes.update().where(nodes.c.id == sa.bindparam("node"))
+_LAST_FACTS = (
+    sa.select(facts.c.document)
+    .where(facts.c.node_id == sa.bindparam("node"))
+    .order_by(facts.c.id.desc())
+    .limit(1)
+)
 
 
 def node_ids(connection: sa.Connection, cluster: str) -> dict[str, int]:
@@ -42,41 +57,30 @@ def record_sightings(history: History, sightings: Iterable[Sighting]) -> None:
     """A name that has never answered is not stored, so that a typing mistake is not remembered."""
     with history.writing() as connection:
         known = node_ids(connection, history.cluster)
-        documents = _latest_documents(connection, history.cluster)
         for seen in sightings:
-            node, state = known.get(seen.name), _status_row(seen)
+            node = known.get(seen.name)
             if seen.facts and seen.load:
                 node = node or node_id(connection, history.cluster, seen.name, seen.facts)
-                state |= {"identity": seen.facts.identity, "boot_id": seen.facts.boot_id}
-                state["seen_time"] = seen.time
+                state = {"identity": seen.facts.identity, "boot_id": seen.facts.boot_id}
+                connection.execute(_UPDATE_NODE, {"node": node, "seen_time": seen.time, **state})
                 row = {"node_id": node, "time": seen.time}
                 # What was not asked for this time, such as the GPUs, stands as it was.
-                before = json.loads(documents.get(node, "{}"))
-                document = json.dumps(before | seen.facts.describe(seen.load), sort_keys=True)
-                if document != documents.get(node):
-                    documents[node] = document
+                before = connection.scalar(_LAST_FACTS, {"node": node})
+                merged = json.loads(before or "{}") | seen.facts.describe(seen.load)
+                if (document := json.dumps(merged, sort_keys=True)) != before:
                     connection.execute(facts.insert(), row | {"document": document})
                 connection.execute(loads.insert(), row | _load_row(seen.load))
-            if node:
-                connection.execute(_UPDATE_NODE, state | {"node": node})
-
-
-def _status_row(seen: Sighting) -> dict[str, Any]:
-    status, cause = (seen.error.status, seen.error.cause) if seen.error else ("ok", None)
-    return {"status": status, "error": cause, "status_time": seen.time}
+            # A wrong answer is a measurement, and not a failure to take one.
+            if node and seen.error and seen.error.status != "wrong-answer":
+                cause = {"status": seen.error.status, "error": seen.error.cause}
+                connection.execute(
+                    failures.insert(), {"node_id": node, "time": time.time(), **cause}
+                )
 
 
 def _load_row(load: Load) -> dict[str, Any]:
     names = ("busy", "host_busy", "demand", "steal", "free_bytes", "quota", "load_average")
     return {n: getattr(load, n) for n in names} | {"share": load.share(), "cpus_allowed": load.cpus}
-
-
-def _latest_documents(connection: sa.Connection, cluster: str) -> dict[int, str]:
-    newest = sa.select(sa.func.max(facts.c.id)).join(nodes).where(nodes.c.cluster == cluster)
-    query = sa.select(facts.c.node_id, facts.c.document).where(
-        facts.c.id.in_(newest.group_by(facts.c.node_id).correlate(None))
-    )
-    return {node: document for node, document in connection.execute(query)}
 
 
 def reachable_names(history: History) -> Sequence[str]:
@@ -102,9 +106,16 @@ def fact_changes(history: History) -> dict[str, list[tuple[float, dict[str, Any]
     found: dict[str, list[tuple[float, dict[str, Any]]]] = {}
     with history.reading() as connection:
         ours = query.where(nodes.c.cluster == history.cluster).order_by(facts.c.id)
-        for name, time, document in connection.execute(ours):
-            found.setdefault(name, []).append((time, json.loads(document)))
+        for name, since, document in connection.execute(ours):
+            found.setdefault(name, []).append((since, json.loads(document)))
     return found
+
+
+def facts_at(history: History, moment: float) -> dict[str, dict[str, Any]]:
+    changes = fact_changes(history).items()
+    return {
+        name: known for name, versions in changes for since, known in versions if since <= moment
+    }
 
 
 def forget_nodes(history: History, names: Iterable[str]) -> None:

@@ -46,8 +46,8 @@ nodes = Table(
     metadata,
     _id(),
     *_required(Text, "cluster", "name"),
-    *_optional(Text, "identity", "boot_id", "status", "error"),
-    *_optional(Double, "status_time", "seen_time"),
+    *_optional(Text, "identity", "boot_id", "degradation"),
+    *_optional(Double, "seen_time"),
     UniqueConstraint("cluster", "name"),
     Index("nodes_by_identity", "identity"),
 )
@@ -78,7 +78,7 @@ series = Table(
     _owner("node_id", "nodes"),
     *_required(Text, "probe", "isa", "cpus", "peer", "scope", "unit"),
     *_required(BigInteger, "kernel_version", "size_bytes", "threads"),
-    *_required(Boolean, "higher_is_better"),
+    *_required(Boolean, "higher_is_better", "stepped"),
     # The latest state, kept here so that ranking reads one row a series.
     *_optional(Double, "time", "capacity", "quiet_time", "quiet_capacity"),
     *_optional(Text, "swings"),
@@ -111,6 +111,25 @@ loads = Table(
     *_required(BigInteger, "cpus_allowed", "free_bytes"),
     *_optional(Double, "quota", "load_average"),
     Index("loads_by_node", "node_id", "time"),
+)
+
+failures = Table(
+    "failures",
+    metadata,
+    _id(),
+    _owner("node_id", "nodes"),
+    *_required(Double, "time"),
+    *_required(Text, "status", "error"),
+    Index("failures_by_node", "node_id", "time"),
+)
+
+acceptances = Table(
+    "acceptances",
+    metadata,
+    _id(),
+    _owner("node_id", "nodes"),
+    Column("series_id", _Id, ForeignKey("series.id", ondelete="CASCADE")),
+    *_required(Double, "time", "since"),
 )
 
 runs = Table(

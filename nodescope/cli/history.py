@@ -1,6 +1,5 @@
 """`nodescope history`."""
 
-import time
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -9,20 +8,22 @@ from typer import Option
 from nodescope.cli import options, output
 from nodescope.cli.results import HEADERS, burst_cells, burst_json
 from nodescope.cli.setup import Setup, with_stored_nodes
-from nodescope.inventory.records import Burst
-from nodescope.inventory.units import format_duration, format_number, format_time, parse_time
+from nodescope.inventory.records import Burst, Moment
+from nodescope.inventory.units import (
+    format_duration,
+    format_number,
+    format_stamp,
+    format_time,
+    format_when,
+)
 
 
 @options.gathered(setup=with_stored_nodes)
 def history(
     setup: Setup,
-    probes: Annotated[
-        list[str] | None, Option("--probes", metavar="A,B", help="Only these probes or groups.")
-    ] = None,
-    since: Annotated[
-        str | None, Option("--since", metavar="TIME", help="A date and time, or an age such as 2h.")
-    ] = None,
-    until: Annotated[str | None, Option("--until", metavar="TIME", help="As --since.")] = None,
+    probes: options.Probes = None,
+    since: options.Since = None,
+    until: options.Until = None,
     raw: Annotated[bool, Option("--raw", help="Every sample, and not one row a visit.")] = False,
     runs: Annotated[bool, Option("--runs", help="Jobs, and not measurements.")] = False,
     as_json: options.Json = False,
@@ -32,15 +33,13 @@ def history(
     Example: nodescope history -w node3 --probes triad --since 7d
     """
     from nodescope.inventory.history.bursts import read_bursts
-    from nodescope.probes.catalogue import select_probes
 
-    start, end = (parse_time(text, time.time()) if text else None for text in (since, until))
+    start, end = Moment.parse(since), Moment.parse(until)
     names = setup.stored_names()
     if runs:
         _show_runs(setup, names, start, end, as_json)
         return
-    chosen = [p.name for p in select_probes(",".join(probes).split(","))] if probes else None
-    found = list(read_bursts(setup.history, names, chosen, start, end))
+    found = list(read_bursts(setup.history, names, setup.stored_probes(probes), start, end))
     if as_json:
         describe = _samples if raw else _summary
         output.print_json(
@@ -55,17 +54,20 @@ def history(
             map(_cells, rows),
         )
     else:
-        cells = ([_minute(burst.time), node, *burst_cells(burst)] for node, burst in found)
+        cells = (
+            [format_when(burst.time, burst.stepped), node, *burst_cells(burst)]
+            for node, burst in found
+        )
         output.print_table(("time", "node", *HEADERS), cells)
-
-
-def _minute(seconds: float) -> str:
-    return format_time(seconds)[:16].replace("T", " ")
 
 
 def _summary(node: str, burst: Burst) -> Iterator[dict[str, Any]]:
     described = burst_json(burst)
-    head = {"time": format_time(burst.time), "node": node, "metric": described.pop("probe")}
+    head = {
+        "time": format_stamp(burst.time, burst.stepped),
+        "node": node,
+        "metric": described.pop("probe"),
+    }
     yield head | {"value": described.pop("delivered"), **described, "reason": burst.reason}
 
 
@@ -95,7 +97,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
 
 
 def _show_runs(
-    setup: Setup, names: set[str], start: float | None, end: float | None, as_json: bool
+    setup: Setup, names: set[str], start: Moment | None, end: Moment | None, as_json: bool
 ) -> None:
     from dataclasses import asdict
 
@@ -104,7 +106,10 @@ def _show_runs(
     found = [
         run
         for run in read_runs(setup.history)
-        if run.node in names and (start or 0) <= run.time <= (end or run.time)
+        if run.node in names
+        and (start.limit(False, 0) if start else 0)
+        <= run.time
+        <= (end or Moment.now()).limit(False)
     ]
     if as_json:
         output.print_json(
@@ -115,7 +120,7 @@ def _show_runs(
     else:
         rows = (
             (
-                _minute(r.time),
+                format_when(r.time, False),
                 r.node,
                 str(r.cores),
                 format_duration(r.seconds) if r.seconds else "-",

@@ -3,12 +3,13 @@
 import gc
 import signal
 import sys
-from typing import Annotated
+import traceback
+from typing import Annotated, NoReturn
 
 import typer
 
 from nodescope import __version__
-from nodescope.cli import history, nodes, probe, rank, run
+from nodescope.cli import dynamics, health, history, nodes, probe, rank, run, transfer
 from nodescope.cli.output import warn
 from nodescope.inventory.errors import NodescopeError
 
@@ -21,7 +22,10 @@ app = typer.Typer(
 for command in (nodes.nodes, probe.probe, rank.rank, rank.best):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
-for command in (history.history, nodes.forget):
+for command in (health.health, dynamics.dynamics, history.history):
+    app.command()(command)
+app.command("import")(transfer.import_)
+for command in (transfer.export, transfer.prune, nodes.forget):
     app.command()(command)
 
 
@@ -40,6 +44,24 @@ def _options(
     """Measure the nodes of a mixed, shared cluster over SSH, and run on the best one."""
 
 
+def _check() -> NoReturn:
+    """A monitor may drain a node on CRITICAL, so nothing that goes wrong here may look like it."""
+    try:
+        app(prog_name="nodescope")
+    except health.Checked as checked:
+        result = checked
+    except SystemExit as leaving:
+        if not leaving.code:
+            raise
+        result = health.Checked("UNKNOWN", "bad usage, or interrupted")
+    except Exception as error:
+        if not isinstance(error, NodescopeError):
+            traceback.print_exc()
+        result = health.Checked("UNKNOWN", str(error))
+    print(result.line)
+    sys.exit(result.status)
+
+
 def main() -> None:
     # Start-up is most of what `best` costs. Imports make little garbage, so collect it rarely,
     # and paramiko loads `invoke` only for a config parser that we do not use.
@@ -47,6 +69,8 @@ def main() -> None:
     sys.modules.setdefault("invoke", None)  # type: ignore[arg-type]
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
+        if sys.argv[1:2] == ["health"] and "--check" in sys.argv:
+            _check()
         app(prog_name="nodescope")
     except NodescopeError as error:
         warn(f"nodescope: {error}")

@@ -1,6 +1,5 @@
 """`nodescope nodes` and `nodescope forget`."""
 
-import itertools
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -142,22 +141,14 @@ def _print_rows(found: Mapping[str, Mapping[str, Any]]) -> None:
 
 def _show_changes(setup: Setup, as_json: bool) -> None:
     from nodescope.inventory.history.nodes import fact_changes
-    from nodescope.scheduler.classes import fact_label, same_fact, show_fact
+    from nodescope.scheduler.classes import fact_differences, fact_label, show_fact
 
     names = setup.stored_names()
     found = [
-        {
-            "time": format_time(time),
-            "node": node,
-            "fact": key,
-            "before": old[key],
-            "after": new[key],
-        }
+        {"time": format_time(time), "node": node, "fact": key, "before": before, "after": after}
         for node, versions in fact_changes(setup.history).items()
         if node in names
-        for (_, old), (time, new) in itertools.pairwise(versions)
-        for key in new
-        if key in old and not same_fact(key, old[key], new[key])
+        for time, key, before, after in fact_differences(versions)
     ]
     found.sort(key=lambda change: change["time"])
     if as_json:

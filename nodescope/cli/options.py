@@ -45,6 +45,16 @@ Db = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
+Probes = Annotated[
+    list[str] | None,
+    Option("--probes", metavar="A,B", help="Only these probes, groups or metrics."),
+]
+Since = Annotated[
+    str | None,
+    Option("--since", metavar="TIME", help="A date and time, an age such as 2h, or a step."),
+]
+Until = Annotated[str | None, Option("--until", metavar="TIME", help="As --since.")]
+
 Workload = Annotated[
     str | None,
     Option(

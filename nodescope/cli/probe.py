@@ -71,5 +71,5 @@ def probe(
     else:
         print_results(visits, details)
     with recorder.tolerant():
-        learning.refit(setup.history)
+        learning.digest(setup.history)
     output.finish(visits, recorder.error)

@@ -68,6 +68,7 @@ def _document(ranking: "Ranking", count: int) -> dict[str, Any]:
             "rank": node.place,
             "tied": bool(node.ties),
             "relative_time": node.cost if node.candidate.speeds else None,
+            "degraded": bool(node.candidate.degradation),
             "share": node.share,
             "swing": node.swing,
             "seconds": seconds,

@@ -31,7 +31,7 @@ def burst_cells(burst: Burst) -> list[str]:
     ]
     varies = "n/a" if burst.variability is None else f"{burst.variability:.1%}"
     where = " ".join(filter(None, (key.scope, key.peer and f"to {key.peer}")))
-    return [key.probe, str(key.threads), *figures, burst.unit, varies, where]
+    return [key.probe, str(key.threads or ""), *figures, burst.unit, varies, where]
 
 
 def print_results(visits: Sequence["Visit"], detailed: bool) -> None:

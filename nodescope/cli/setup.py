@@ -1,6 +1,6 @@
 """From the shared options and the config file to the history, the hosts and the way to them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -60,20 +60,49 @@ class Setup:
 
         return reachable_names(self.history)
 
+    def _named(self, main: Mapping[str, str]) -> tuple[list[str] | None, list[str]]:
+        """The names given to include, if any, and to exclude."""
+        groups = self._inventory.all_groups if self._inventory else None
+
+        def names(patterns: Sequence[str]) -> list[str]:
+            # An imported name need not be one that a pattern can spell.
+            return [n for p in patterns for n in ([p] if p in main else expand(p, groups))]
+
+        named = self.include or (["@all"] if self.inventory_file else None)
+        return names(named) if named else None, names(self.exclude or [])
+
     def stored_names(self) -> set[str]:
         """The main names of the chosen nodes that the history knows: by default, all of them."""
         from nodescope.inventory.history.nodes import main_names
 
         main = main_names(self.history)
+        include, exclude = self._named(main)
+        chosen = {main[name] for name in (main if include is None else include) if name in main}
+        return chosen - {main.get(name, name) for name in exclude}
 
-        def known(patterns: Sequence[str]) -> set[str]:
-            groups = self._inventory.all_groups if self._inventory else None
-            # An imported name need not be one that a pattern can spell.
-            names = (n for p in patterns for n in ([p] if p in main else expand(p, groups)))
-            return {main[name] for name in names if name in main}
+    def unknown_names(self) -> list[str]:
+        """Those named that the history does not know."""
+        from nodescope.inventory.history.nodes import main_names
 
-        named = self.include or (["@all"] if self.inventory_file else None)
-        return (known(named) if named else {*main.values()}) - known(self.exclude or [])
+        main = main_names(self.history)
+        include, exclude = self._named(main)
+        return [
+            name
+            for name in dict.fromkeys(include or ())
+            if name not in main and name not in exclude
+        ]
+
+    def stored_probes(self, words: Sequence[str] | None) -> list[str] | None:
+        """Imported metrics, probes and groups of probes, by name."""
+        from nodescope.inventory.history.bursts import stored_probes
+        from nodescope.probes.catalogue import select_probes
+
+        if not words:
+            return None
+        stored = stored_probes(self.history)
+        names = [n for word in words for n in ([word] if word in stored else word.split(","))]
+        own = [name for name in names if name not in stored]
+        return names + [probe.name for probe in (select_probes(own, stored) if own else ())]
 
     def access(self, timeout_s: float = CONNECT_TIMEOUT_S) -> Access:
         config = self.config

@@ -1,0 +1,98 @@
+"""Interference that comes back at a fixed period."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nodescope.analysis.arrays import Floats
+
+MIN_SAMPLES, MIN_CYCLES = 32, 4
+MAX_GRID_RATIO = 4  # With more gap than data, a period is sought in the longest stretch alone.
+GAP_RATIO = 10
+PADDING = 4
+SURPRISE = 1e-5  # The chance of so tall a peak in noise. Small, since the floor is estimated.
+MAX_PHASES = 48
+
+
+class Cycle(NamedTuple):
+    period: float
+    start: int
+    stop: int
+    shortfall: Floats  # Of each sample below the cycle's crest; zero outside start:stop.
+
+
+def find_cycle(times: Floats, values: Floats) -> Cycle | None:
+    steps = np.diff(times)
+    if len(values) < MIN_SAMPLES or not (spacing := float(np.median(steps))):
+        return None
+    first, last = 0, len(times)
+    if times[-1] - times[0] > MAX_GRID_RATIO * spacing * len(times):
+        edges = np.r_[0, np.flatnonzero(steps > GAP_RATIO * spacing) + 1, len(times)]
+        longest = int(np.diff(edges).argmax())
+        first, last = int(edges[longest]), int(edges[longest + 1])
+    offsets, part = times[first:last] - times[first], values[first:last]
+    if len(part) < MIN_SAMPLES or not (frequency := _strongest(offsets / spacing, part)):
+        return None
+    period = spacing / frequency
+    phases = int(np.clip(round(1 / frequency), 2, min(MAX_PHASES, len(part) // MIN_CYCLES)))
+    turns = offsets / period + 0.5 / phases
+    phase, cycle = (turns % 1 * phases).astype(np.intp), turns.astype(np.intp)
+    centred = part - (np.bincount(cycle, part) / np.bincount(cycle).clip(1))[cycle]
+
+    profile = _fold(phase, centred, phases)[phase]
+    # The cycles in which the pattern stands at half its strength or more.
+    strength = np.bincount(cycle, centred * profile) / np.bincount(cycle, profile**2).clip(1e-300)
+    typical = np.average(strength, weights=strength.clip(0) + 1e-12)
+    low, high = _best_run(strength - min(typical, np.quantile(strength, 0.75)) / 2)
+    if high - low < MIN_CYCLES:
+        return None
+    start, stop = map(int, np.searchsorted(cycle, [low, high]))
+    shape = _fold(phase[start:stop], centred[start:stop], phases)
+    shortfall = np.zeros(len(values))
+    shortfall[first + start : first + stop] = (np.quantile(shape, 0.75) - shape)[phase[start:stop]]
+    return Cycle(period, first + start, first + stop, shortfall)
+
+
+def _fold(phase: np.ndarray, values: Floats, phases: int) -> Floats:
+    means = np.bincount(phase, values, phases) / np.bincount(phase, minlength=phases).clip(1)
+    return np.asarray(means, dtype=np.float64)
+
+
+def _best_run(gains: Floats) -> tuple[int, int]:
+    totals = np.r_[0, gains.cumsum()]
+    stop = int((totals - np.minimum.accumulate(totals)).argmax())
+    return int(totals[: stop + 1].argmin()), stop
+
+
+def _strongest(positions: Floats, values: Floats) -> float | None:
+    """The fundamental of the tallest peak above the spectrum's own floor, in cycles a sample."""
+    grid = np.bincount(np.rint(positions).astype(np.intp), values - values.mean())
+    size = PADDING * len(grid)
+    power = np.abs(np.fft.rfft(grid * np.hanning(len(grid)) ** 0.25, size)) ** 2
+    # Drift and steps lift the low frequencies, so the floor is a median within each octave.
+    edges = [PADDING]
+    while edges[-1] < len(power):
+        edges.append(edges[-1] + max(edges[-1], 12 * PADDING))
+    spans = list(zip(edges, [*edges[1:-1], len(power)], strict=False))
+    if len(spans) > 1 and spans[-1][1] - spans[-1][0] < 8 * PADDING:
+        spans[-2:] = [(spans[-2][0], len(power))]
+    centres = [math.log((low + high) / 2) for low, high in spans]
+    levels = np.log(
+        [np.median(power[low:high]) + 1e-9 * power.max() + 1e-300 for low, high in spans]
+    )
+    logs = np.log(np.arange(len(power)).clip(1))
+    # Below the first octave, assume the steepest floor that steps can make.
+    floor = np.exp(np.interp(logs, centres, levels) + 2 * (centres[0] - logs).clip(0)) / math.log(2)
+    height = power / floor
+    height[: MIN_CYCLES * PADDING] = 0
+    threshold = 1.5 * math.log(len(grid) / SURPRISE)
+    if height.max() < threshold:
+        return None
+    peak = int(np.where(height >= threshold, power, 0).argmax())
+    # Short, regular pulses have harmonics as tall as their fundamental.
+    for divisor in range(min(32, peak // (MIN_CYCLES * PADDING)), 1, -1):
+        near = round(peak / divisor)
+        if height[near] > threshold / 3 and power[near] > 0.3 * power[peak]:
+            return peak / divisor / size
+    return peak / size

@@ -1,0 +1,95 @@
+"""What verdicts need besides measurements: looks, failures and accepted levels."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from nodescope.inventory.history.database import History
+from nodescope.inventory.history.nodes import node_ids
+from nodescope.inventory.history.schema import acceptances, failures, loads, nodes
+
+
+@dataclass(frozen=True)
+class Look:
+    time: float
+    busy: float
+    steal: float
+    cpus_allowed: int
+    quota: float | None
+
+
+@dataclass
+class Condition:
+    look: Look | None = None  # The last.
+    most_cores: float = 0  # That its quota has allowed, since the user last accepted the node.
+    failure: tuple[float, str] | None = None  # The last, with its cause.
+    accepted: dict[int, float] = field(default_factory=dict)  # Where series' baselines begin.
+
+
+def read_conditions(history: History, until: float) -> dict[str, Condition]:
+    def last(table: sa.Table, *names: str) -> sa.Executable:
+        newest = sa.select(table.c.id).where(table.c.node_id == nodes.c.id, table.c.time <= until)
+        newest = newest.order_by(table.c.time.desc()).limit(1).correlate(nodes)
+        rows = table.alias()
+        query = sa.select(nodes.c.name, *(rows.c[name] for name in names)).select_from(nodes)
+        return query.join(rows, rows.c.id == newest.scalar_subquery()).where(ours)
+
+    ours = nodes.c.cluster == history.cluster
+    chosen = acceptances.c.time <= until
+    reset = sa.select(sa.func.max(acceptances.c.since)).where(
+        acceptances.c.node_id == nodes.c.id, acceptances.c.series_id.is_(None), chosen
+    )
+    since = sa.func.coalesce(reset.correlate(nodes).scalar_subquery(), 0)
+    cores = sa.func.max(sa.func.coalesce(loads.c.quota, loads.c.cpus_allowed))
+    most = (
+        sa.select(nodes.c.name, cores).join(loads).where(ours, loads.c.time.between(since, until))
+    )
+    accepted = sa.select(nodes.c.name, acceptances.c.series_id, acceptances.c.since).join(
+        acceptances
+    )
+    accepted = accepted.where(ours, chosen, acceptances.c.series_id.is_not(None))
+    with history.reading() as connection:
+        found = {
+            name: Condition() for name in connection.scalars(sa.select(nodes.c.name).where(ours))
+        }
+        for name, *row in connection.execute(
+            last(loads, "time", "busy", "steal", "cpus_allowed", "quota")
+        ):
+            found[name].look = Look(*row)
+        for name, moment, error in connection.execute(last(failures, "time", "error")):
+            found[name].failure = (moment, error)
+        for name, count in connection.execute(most.group_by(nodes.c.name)):
+            found[name].most_cores = count
+        for name, series, start in connection.execute(accepted.order_by(acceptances.c.id)):
+            found[name].accepted[series] = start
+    return found
+
+
+def record_acceptances(history: History, levels: Iterable[tuple[str, int | None, float]]) -> None:
+    """Each is a node, a series or None for its quota, and where the new normal begins."""
+    with history.writing() as connection:
+        known = node_ids(connection, history.cluster)
+        for node, series, since in levels:
+            row = {"node_id": known[node], "series_id": series, "since": since, "time": time.time()}
+            connection.execute(acceptances.insert(), row)
+
+
+def store_degradations(history: History, reasons: Mapping[str, str]) -> None:
+    if reasons == read_degradations(history):
+        return
+    ours = nodes.update().where(nodes.c.cluster == history.cluster)
+    with history.writing() as connection:
+        connection.execute(ours.where(nodes.c.degradation.is_not(None)), {"degradation": None})
+        for name, reason in reasons.items():
+            connection.execute(ours.where(nodes.c.name == name), {"degradation": reason})
+
+
+def read_degradations(history: History) -> dict[str, str]:
+    """Why each degraded node was last judged so."""
+    query = sa.select(nodes.c.name, nodes.c.degradation).where(
+        nodes.c.cluster == history.cluster, nodes.c.degradation.is_not(None)
+    )
+    with history.reading() as connection:
+        return {name: reason for name, reason in connection.execute(query)}

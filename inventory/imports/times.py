@@ -1,0 +1,70 @@
+"""A column of times, however it is spelled. What one cell leaves open, the others settle."""
+
+import re
+import warnings
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+from dateutil import parser
+
+from nodescope.inventory.errors import InputError, printable
+
+UNIX_SECONDS = (1e9, 5e9)  # 2001 to 2128. No one counts that many steps.
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d{1,2})?")
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+_DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2\d{2,4}\b")
+_NO_DATE = datetime(1, 1, 1)
+
+
+class Times:
+    def __init__(self, cells: Collection[str], day_first: bool | None) -> None:
+        self._compact = all(map(_COMPACT_DATE.fullmatch, cells))
+        found = [
+            (int(m[1]), m[2], int(m[3])) for cell in cells if (m := _DAY_AND_MONTH.match(cell))
+        ]
+        if day_first is None and any(second > 12 for _, _, second in found):
+            day_first = False
+        elif day_first is None and any(first > 12 or mark == "." for first, mark, _ in found):
+            day_first = True
+        self._day_first = day_first
+
+    def read(self, cell: str) -> tuple[float, bool]:
+        """Seconds since 1970 and False, or a step number and True."""
+        if _NUMBER.fullmatch(cell) and not self._compact:
+            number = float(cell.replace(",", "."))
+            for per_second in (1, 1e3, 1e6, 1e9):
+                if UNIX_SECONDS[0] <= number / per_second < UNIX_SECONDS[1]:
+                    return round(number / per_second, 6), False
+            if abs(number) < UNIX_SECONDS[0]:
+                return number, True
+        try:
+            moment = datetime.fromisoformat(cell)
+        except ValueError:
+            moment = self._spelled(cell)
+        if not 1900 < moment.year < 3000:
+            raise InputError(f"cannot read the time {printable(cell, 40)!r}. Try 2026-03-01 14:30.")
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp(), False
+
+    def _spelled(self, cell: str) -> datetime:
+        if match := _DAY_AND_MONTH.match(cell):
+            first, second = int(match[1]), int(match[3])
+            if self._day_first is None and first != second:
+                what = f"{printable(cell, 40)!r} has its day and month in an unknown order."
+                raise InputError(f"{what} Give --day-first or --month-first.")
+            if (second if self._day_first else first) > 12:  # dateutil would quietly swap them.
+                order = "day" if self._day_first else "month"
+                raise InputError(
+                    f"{printable(cell, 40)!r} does not put the {order} first, as others do."
+                )
+        # dateutil reads "UTC+2" as POSIX does, with the opposite sign to what people mean.
+        text = re.sub(r"(?:UTC|GMT)(?=[+-]\d)", "", cell[:100])
+        with warnings.catch_warnings(action="error"):
+            try:
+                return parser.parse(
+                    text, default=_NO_DATE, dayfirst=bool(match and self._day_first)
+                )
+            except Warning:
+                what = f"the time zone of {printable(cell, 40)!r} is ambiguous."
+                raise InputError(f"{what} Write it as an offset, such as +01:00.") from None
+            except (ValueError, ArithmeticError):
+                return _NO_DATE

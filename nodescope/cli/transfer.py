@@ -1,0 +1,189 @@
+"""`nodescope import`, `export` and `prune`."""
+
+import contextlib
+import fnmatch
+import gzip
+import io
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import IO, Annotated, cast
+
+from typer import Argument, Option
+
+from nodescope.cli import options, output
+from nodescope.cli.setup import Setup, with_stored_nodes
+from nodescope.inventory.errors import InputError, NodescopeError
+from nodescope.inventory.records import Moment
+from nodescope.inventory.units import parse_time
+
+
+class Format(StrEnum):
+    CSV = "csv"
+    JSONL = "jsonl"
+    CUBEX = "cubex"
+
+
+def _matches(metric: str, patterns: Sequence[str] | None) -> bool:
+    return any(
+        fnmatch.fnmatchcase(metric, p.strip()) or metric == p
+        for p in ",".join(patterns or ()).split(",")
+    )
+
+
+def import_(
+    file: Annotated[Path, Argument(metavar="FILE", help="CSV or JSON Lines, gzipped or not.")],
+    lower: Annotated[
+        list[str] | None,
+        Option(
+            "--lower-is-better", metavar="METRICS", help="As in 'runtime,*_ms', or '*' for all."
+        ),
+    ] = None,
+    higher: Annotated[
+        list[str] | None,
+        Option("--higher-is-better", metavar="METRICS", help="Where a name sounds like a time."),
+    ] = None,
+    day_first: Annotated[
+        bool | None, Option("--day-first/--month-first", help="For dates such as 01/02/2026.")
+    ] = None,
+    decimal: Annotated[
+        str | None,
+        Option("--decimal", metavar="MARK", help="'.' or ',', for numbers such as 1,234."),
+    ] = None,
+    db: options.Db = None,
+    as_json: options.Json = False,
+) -> None:
+    """Add measurements from a file with the columns time, node, metric and value.
+
+    Example: nodescope import nightly.csv --lower-is-better 'solve,*_ms'
+    """
+    from nodescope.inventory.history.nodes import reachable_names
+    from nodescope.inventory.history.transfer import import_series
+    from nodescope.inventory.imports.files import read_measurements
+    from nodescope.scheduler.health.verdicts import refresh
+
+    if decimal not in (None, ".", ","):
+        raise InputError("--decimal must be . or ,")
+    series, skipped = read_measurements(
+        Path("/dev/stdin") if str(file) == "-" else file, day_first, decimal
+    )
+    for patterns, direction in ((lower, False), (higher, True)):
+        chosen = [one for one in series if _matches(one.key.probe, patterns)]
+        if patterns and not chosen:
+            raise InputError(f"{file} has no metric like {', '.join(patterns)}.")
+        for one in chosen:
+            one.higher_is_better = direction
+    history = Setup(db=db).history
+    counts = import_series(history, series)
+    if reachable_names(history):  # Only nodes that we can reach are ever ranked.
+        refresh(history)
+    lowers = sorted({one.key.probe for one in series if not one.higher_is_better})
+    if as_json:
+        output.print_json(
+            {**vars(counts), "empty": skipped, "series": len(series), "lower_is_better": lowers}
+        )
+        return
+    nodes = len({one.node for one in series})
+    print(f"Added {counts.added:,} samples to {len(series):,} series on {nodes:,} nodes.")
+    others = {"were already there": counts.present, "had no value": skipped}
+    others["differ from a stored sample of the same time, which was kept"] = counts.differing
+    for what, count in others.items():
+        if count:
+            print(f"{count:,} rows {what}.")
+    print(f"Lower is better for {', '.join(lowers) or 'no metric'}.")
+    if not (lower or higher):
+        print("To change that, import again with --lower-is-better or --higher-is-better.")
+
+
+@contextlib.contextmanager
+def _destination(path: Path | None) -> Iterator[IO[bytes]]:
+    """A failed export leaves an existing file as it was."""
+    if path is None or str(path) == "-":
+        yield sys.stdout.buffer
+        return
+    special = path.exists() and not path.is_file()
+    draft = path if special else path.resolve().with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with gzip.open(draft, "wb") if path.suffix.lower() == ".gz" else draft.open("wb") as file:
+            yield cast("IO[bytes]", file)
+        if not special:
+            draft.replace(path.resolve())
+    except OSError as error:
+        raise NodescopeError(f"cannot write {path}: {error.strerror}.") from None
+    finally:
+        if not special:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+@options.gathered(setup=with_stored_nodes)
+def export(
+    setup: Setup,
+    path: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="By default, standard output.")
+    ] = None,
+    kind: Annotated[
+        Format | None, Option("--format", help="By default from the file's name, else csv.")
+    ] = None,
+    probes: options.Probes = None,
+    since: options.Since = None,
+    until: options.Until = None,
+) -> None:
+    """Write measurements as CSV or JSON Lines, or their dynamics as a CUBE file.
+
+    Example: nodescope export -o history.csv.gz
+    """
+    from nodescope.exports import rows
+    from nodescope.inventory.history.bursts import read_rows
+
+    ending = (path.name if path else "").lower().removesuffix(".gz").rpartition(".")[2]
+    kind = kind or {"jsonl": Format.JSONL, "ndjson": Format.JSONL, "cubex": Format.CUBEX}.get(
+        ending, Format.CSV
+    )
+    if path and path.exists() and path.samefile(setup.history.path):
+        raise InputError(f"{path} is the history itself.")
+    if kind == Format.CUBEX:
+        from nodescope.cli.dynamics import tree_of
+        from nodescope.exports.cube import write_cube
+
+        if not path:
+            raise InputError("name the CUBE file with -o.")
+        tree = tree_of(setup, probes, since, until)
+        with _destination(path) as file:
+            write_cube(tree, file)
+        return
+    window = Moment.parse(since), Moment.parse(until)
+    found = read_rows(setup.history, setup.stored_names(), setup.stored_probes(probes), *window)
+    with _destination(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        (rows.write_csv if kind == Format.CSV else rows.write_json_lines)(found, text)
+        text.detach()
+
+
+@options.gathered(setup=with_stored_nodes)
+def prune(
+    setup: Setup,
+    before: Annotated[
+        str, Option("--older-than", metavar="TIME", help="An age such as 30d, or a date.")
+    ],
+    as_json: options.Json = False,
+) -> None:
+    """Drop old raw samples. Their summaries, which health needs, stay.
+
+    Example: nodescope prune --older-than 30d
+    """
+    from nodescope.inventory.history.transfer import prune_samples
+
+    if re.fullmatch(r"[\d.]+", before):
+        raise InputError(f"give the age its unit, as in {before}d.")
+    count = prune_samples(
+        setup.history, sorted(setup.stored_names()), parse_time(before, time.time())
+    )
+    if as_json:
+        output.print_json({"pruned": count})
+    else:
+        print(f"Dropped the raw samples of {count:,} measurements, and kept their summaries.")

@@ -1,0 +1,85 @@
+"""The hierarchy of entities, after Oleynik, Gerndt and Avila. A severity is its children's sum."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from nodescope.analysis.episodes import Episode, decompose
+from nodescope.inventory.history.database import History
+from nodescope.inventory.history.nodes import facts_at
+from nodescope.inventory.history.traces import Floats, Trace, read_raw
+from nodescope.inventory.records import Moment
+from nodescope.inventory.units import format_span, format_stamp
+from nodescope.scheduler.classes import class_name
+
+FEW_BURSTS = 16  # With fewer, a series has little to say, and its raw samples are used.
+UNCLASSIFIED = "unclassified"
+
+
+@dataclass
+class Entity:
+    kind: Literal["cluster", "class", "node", "probe", "band", "episode"]
+    name: str
+    severity: float
+    children: list["Entity"] = field(default_factory=list)  # Worst first.
+    about: dict[str, Any] = field(default_factory=dict)
+    speeds: Floats | None = None  # What a sparkline shows.
+
+
+def _parent(kind: Any, name: str, children: Iterable[Entity], **about: Any) -> Entity:
+    ordered = sorted(children, key=lambda child: -child.severity)
+    return Entity(kind, name, sum(child.severity for child in ordered), ordered, about)
+
+
+def build_tree(history: History, traces: Sequence[Trace], at: Moment, raw: bool = False) -> Entity:
+    facts = facts_at(history, at.limit(False))
+    probes: dict[str, list[Entity]] = defaultdict(list)
+    for trace in traces:
+        fine = read_raw(history, trace) if raw or len(trace.times) < FEW_BURSTS else None
+        probes[trace.node].append(_probe(fine or trace))
+    classes: dict[str, list[Entity]] = defaultdict(list)
+    for node, children in probes.items():
+        title = class_name(facts[node]) if node in facts else UNCLASSIFIED
+        classes[title].append(_parent("node", node, children))
+    return _parent(
+        "cluster", history.cluster, (_parent("class", *item) for item in classes.items())
+    )
+
+
+def _probe(trace: Trace) -> Entity:
+    right = ~np.isnan(trace.delivered)
+    trace = replace(trace, times=trace.times[right], quiet=trace.quiet[right])
+    speeds = trace.rates(trace.delivered[right])
+    bands = [
+        _parent(
+            "band",
+            format_span(band.scale, trace.stepped),
+            (_episode(trace, speeds, episode) for episode in band.episodes),
+            scale=band.scale,
+        )
+        for band in decompose(trace.times, speeds)
+    ]
+    about = {"metric": trace.key.probe, "unit": trace.unit or None, "samples": len(speeds)}
+    about |= {"time_unit": "step" if trace.stepped else "s", "enough": bool(bands)}
+    return replace(_parent("probe", trace.key.title, bands, **about), speeds=speeds)
+
+
+def _episode(trace: Trace, speeds: Floats, episode: Episode) -> Entity:
+    start, stop = episode.start, episode.stop
+    about = {
+        "type": episode.kind,
+        "start": format_stamp(trace.times[start], trace.stepped),
+        "end": format_stamp(trace.times[stop - 1], trace.stepped),
+        "ongoing": stop == len(speeds),
+        "size": float(episode.size),
+        "period": episode.period,
+        "under_load": bool(trace.quiet[start:stop].mean() < 0.5),
+    }
+    margin = max(8, stop - start)
+    shown = None if episode.kind == "background" else speeds[max(0, start - margin) : stop + margin]
+    return Entity(
+        "episode", episode.kind, max(0.0, float(episode.severity)), about=about, speeds=shown
+    )

@@ -1,0 +1,1 @@
+"""A verdict for each node, from the history alone."""

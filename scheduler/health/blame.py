@@ -1,0 +1,88 @@
+"""Whose fault a finding is: one node's, one link's, or the whole cluster's."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nodescope.scheduler.health.findings import Finding, Series
+
+MIN_NODES = 3
+MOST = 0.75  # Of the nodes that have a probe.
+MOST_LINKS = 0.9  # Higher, because one bad node in three touches two links in three.
+MIN_PEERS = 2
+TOGETHER = 0.1  # Of the record's length. A drift's onset is that uncertain.
+
+
+@dataclass(frozen=True)
+class ClusterChange:
+    findings: list[Finding]
+    nodes: list[str]
+
+    @property
+    def loss(self) -> float:
+        return statistics.median(finding.loss or 0 for finding in self.findings)
+
+    @property
+    def typical(self) -> Finding:
+        return sorted(self.findings, key=lambda f: f.onset_time or 0)[len(self.findings) // 2]
+
+
+def _subject(series: Series) -> frozenset[str]:
+    return frozenset(filter(None, (series.trace.node, series.trace.key.peer)))
+
+
+def cluster_changes(findings: Sequence[Finding], judged: Iterable[Series]) -> list[ClusterChange]:
+    """Falls of one probe that most nodes, or nearly all links, took at about the same time."""
+    subjects, falls = defaultdict(set), defaultdict(list)
+    for series in judged:
+        subjects[series.trace.key.probe, series.trace.stepped].add(_subject(series))
+    for finding in findings:
+        falls[finding.trace.key.probe, finding.trace.stepped].append(finding)
+    changes = []
+    for probe, found in falls.items():
+        whole = ClusterChange(found, [])
+        times, onset = whole.typical.series.times, whole.typical.onset_time or 0
+        slack = max(3 * float(np.median(np.diff(times))), TOGETHER * float(times[-1] - times[0]))
+        # A node that fell much further than the rest has a fault of its own as well.
+        most_loss = whole.loss + max(0.1, min(whole.loss, (1 - whole.loss) / 2))
+        shared = [f for f in found if abs((f.onset_time or 0) - onset) <= slack]
+        hit = {_subject(finding.series) for finding in shared}
+        needed = (MOST_LINKS if found[0].trace.key.peer else MOST) * len(subjects[probe])
+        if len(hit) >= max(MIN_NODES, needed):
+            explained = [f for f in shared if (f.loss or 0) <= most_loss]
+            changes.append(ClusterChange(explained, sorted(set().union(*hit))))
+    return [change for change in changes if change.findings]
+
+
+def blame_links(
+    findings: Sequence[Finding], judged: Iterable[Series], main: Mapping[str, str]
+) -> tuple[dict[str, list[Finding]], list[Finding]]:
+    """The slow links that each node answers for, and those that no node can be blamed for."""
+
+    def ends(series: Series) -> tuple[str, str]:
+        return series.trace.node, main.get(series.trace.key.peer, series.trace.key.peer)
+
+    def peers(links: Iterable[Series]) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for a, b in map(ends, links):
+            found[a].add(b)
+            found[b].add(a)
+        return found
+
+    measured = peers(series for series in judged if series.trace.key.peer)
+    blamed: dict[str, list[Finding]] = {}
+    left = list(findings)
+    while True:
+        slow = peers(finding.series for finding in left)
+        shares = {
+            n: len(bad) / len(measured[n] | bad) for n, bad in slow.items() if len(bad) >= MIN_PEERS
+        }
+        worst = max(shares, key=lambda node: (shares[node], len(slow[node])), default=None)
+        if worst is None or shares[worst] <= 0.5:
+            return blamed, left
+        # Its links are then accounted for, so its partners are not blamed for them too.
+        blamed[worst] = [finding for finding in left if worst in ends(finding.series)]
+        left = [finding for finding in left if worst not in ends(finding.series)]
