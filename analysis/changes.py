@@ -37,7 +37,9 @@ def find_changes(values: ArrayLike, *, times: ArrayLike | None = None) -> list[C
     if calm.min() == calm.max():
         return []
     edges = _edges(calm)
-    levels = [median(series[start:end]) for start, end in pairwise(edges)]
+    if len(edges) == 2:
+        return []
+    levels = [median(series[start:end]) for start, end in pairwise(edges.tolist())]
     return [
         Change(int(places[cut]), before, after)
         for cut, (before, after) in zip(edges[1:-1], pairwise(levels), strict=True)
@@ -47,18 +49,28 @@ def find_changes(values: ArrayLike, *, times: ArrayLike | None = None) -> list[C
 def _edges(values: Floats) -> Indices:
     """Segment, then raise the penalty to what the noise that is left over could have earned."""
     count = len(values)
-    values = values - values.mean()
-    values /= values.std()
+    values = values - values.sum() / count
+    values /= math.sqrt(values @ values / count)
     segmenter = Segmenter(values)
     # A change must matter beside the series' other movements, however little noise there is.
-    unexplained = float(segmenter.residuals(np.array([0, count]), 0).var())
+    unexplained = 1 - segmenter.explained() / count
     penalty = math.log(count) * max(unexplained, ROUNDING * count)
-    edges = segmenter.choose(segmenter.candidates(), penalty)
+    edges = segmenter.refine(segmenter.select(segmenter.candidates(), penalty), penalty)
     for _ in range(REFITS):
-        residuals = segmenter.residuals(edges, penalty)
-        needed = NOISE_PRICE * math.log(count) * float(residuals.var()) * inflation(residuals)
-        if needed <= penalty or len(edges) == 2:
+        if len(edges) == 2:
             break
-        penalty = needed
-        edges = segmenter.choose(edges, penalty)
+        residuals = segmenter.residuals(edges, penalty)
+        needed = (
+            NOISE_PRICE
+            * math.log(count)
+            * float(residuals @ residuals)
+            / count
+            * inflation(residuals)
+        )
+        if needed <= penalty:
+            break
+        penalty, kept = needed, segmenter.select(edges, needed)
+        if len(kept) == len(edges):
+            break
+        edges = segmenter.refine(kept, penalty)
     return edges

@@ -12,9 +12,10 @@ from nodescope.analysis.ranks import (
     MIN_BASELINE,
     MIN_RUN,
     fall_chance,
-    fall_scores,
     low_runs,
+    ramp_scores,
     rank_scores,
+    step_scores,
 )
 from nodescope.analysis.samples import in_time_order, inflation, median, spread, without_spikes
 
@@ -28,6 +29,7 @@ WARM_UP_SAMPLES = 8  # So many slow samples at the start set no baseline for a l
 SETTLED_SAMPLES = 75  # A shorter record has shown little of how far its level wanders.
 SPLIT_SIGMAS = 4  # Noise alone rarely scores this at any of a stretch's possible cuts.
 SURE_SIGMAS = 3  # For one comparison of two levels.
+MAX_RANKED = 1 << 20  # Ranking more than this spends its time on cache misses.
 WANDER_BLOCK = 4  # Halves the jitter, and leaves enough blocks of a short series.
 ROUNDING = 1e-9  # Of the largest value. Smaller differences come from the arithmetic.
 
@@ -100,7 +102,8 @@ def assess(
 def _lasting_fall(series: Floats, rate: float) -> _Fall | None:
     """A step or drift that the ranks prove, that is large enough to matter, and that holds now."""
     count = len(series)
-    scores = rank_scores(series)
+    block = -(-count // MAX_RANKED)  # Blocks of exchangeable samples are exchangeable too.
+    scores = rank_scores(series[count % block :].reshape(-1, block).sum(1))
     if fall_chance(scores) > rate:
         return None
     calm = without_spikes(series, MIN_RUN - 1)
@@ -173,8 +176,8 @@ def _best_shape(series: Floats) -> tuple[int, Kind, Floats]:
     """The step or ramp down that fits best: its onset, its kind, and its offset at each sample."""
     count = len(series)
     centred = series - series.mean()
-    steps, ramps = fall_scores(centred)
-    steps, ramps = steps[MIN_RUN - 1 : count - MIN_BASELINE], ramps[MIN_RUN - 1 :]
+    steps = step_scores(centred)[MIN_RUN - 1 : count - MIN_BASELINE]
+    ramps = ramp_scores(centred)[MIN_RUN - 1 :]
     kind: Kind = "step" if steps.max() >= ramps.max() else "drift"
     length = MIN_RUN + int((steps if kind == "step" else ramps).argmax())
     shape = np.zeros(count)
@@ -198,7 +201,7 @@ def _last_stretch(series: Floats, jitter: float) -> int:
     start = 0
     while len(series) - start > MIN_RUN:
         rest = series[start:]
-        scores = np.abs(fall_scores(rest - rest.mean())[0][MIN_RUN - 1 :])
+        scores = np.abs(step_scores(rest - rest.mean())[MIN_RUN - 1 :])
         if scores.max() <= SPLIT_SIGMAS * jitter:
             break
         start = len(series) - MIN_RUN - int(scores.argmax())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nodescope.analysis.arrays import Floats, Indices
+from nodescope.analysis.samples import BATCH
 
 MIN_BASELINE = 5  # With fewer, the spread is mostly guesswork.
 MIN_RUN = 3  # Shared machines dip for a sample or two.
@@ -19,6 +20,7 @@ class _Grid(NamedTuple):
     """The falls that are tried. Rows are for steps and for ramps."""
 
     lengths: Indices
+    norms: Floats
     skews: Floats
     half_angles: Floats  # Between neighbouring shapes.
 
@@ -32,31 +34,42 @@ def rank_scores(values: Floats) -> Floats:
     order = np.argsort(values)
     ordered = values[order]
     starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-    ties = np.append(starts[1:], count) - starts
     roots = np.sqrt(np.arange(0.5, count))
     roots -= roots.sum() / count
     roots /= math.sqrt(roots @ roots / (count - 1))
+    if len(starts) < count:
+        ties = np.append(starts[1:], count) - starts
+        roots = np.repeat(np.add.reduceat(roots, starts) / ties, ties)
     scores = np.empty(count)
-    scores[order] = np.repeat(np.add.reduceat(roots, starts) / ties, ties)
+    scores[order] = roots
     return scores
 
 
-def fall_scores(centred: Floats) -> tuple[Floats, Floats]:
-    """Projections on a unit step down, and on a unit ramp down, over the last 1 to n-1 samples."""
-    count = len(centred)
-    lengths = np.arange(1.0, count)
-    steps = -np.cumsum(centred[:0:-1])
-    ramps = np.cumsum(steps)
-    steps /= np.sqrt(lengths * (1 - lengths / count))
-    ramps /= np.sqrt(_ramp_products(lengths, lengths, count))
-    return steps, ramps
+def step_scores(centred: Floats) -> Floats:
+    """Projections on a unit step down over the last 1 to n-1 samples."""
+    lengths = np.arange(1.0, len(centred))
+    norms = lengths * lengths[::-1]
+    norms /= len(centred)
+    sums = centred[:0:-1].cumsum()
+    sums /= np.sqrt(norms, out=norms)
+    return np.negative(sums, out=sums)
+
+
+def ramp_scores(centred: Floats) -> Floats:
+    """Projections on a unit ramp down over the last 1 to n-1 samples."""
+    sums = centred[:0:-1].cumsum().cumsum()
+    for start in range(0, len(sums), BATCH):
+        lengths = np.arange(start + 1.0, min(start + BATCH, len(sums)) + 1)
+        sums[start : start + BATCH] /= -np.sqrt(_ramp_products(lengths, lengths, len(centred)))
+    return sums
 
 
 def fall_chance(scores: Floats, inflation: float = 1) -> float:
     """The chance that shuffled rank scores would fit some step or ramp down as well as these do."""
     count = len(scores)
     grid = _grid(count)
-    heights = np.array([each[grid.lengths - 1] for each in fall_scores(scores)]).clip(0)
+    sums = scores[::-1].cumsum()
+    heights = np.maximum(0, [sums[grid.lengths - 1], sums.cumsum()[grid.lengths - 1]] / -grid.norms)
     heights /= math.sqrt(inflation)
     # The roots lean to the low side, so a short stretch's score has a longer tail than a normal
     # one. This is Wilson and Hilferty's transform, which undoes that.
@@ -101,8 +114,10 @@ def _grid(count: int) -> _Grid:
         (1 - 2 * lengths / count) / np.sqrt(lengths * (1 - lengths / count)),
         total * (total - mean * (2 * lengths + 1) + 2 * mean * mean) / norms**3,
     ]
+    both_norms = np.array([np.sqrt(lengths * (1 - lengths / count)), norms])
     skews = (ROOT_SKEW * np.array(cubes)).clip(1e-6)  # A short tail gets no credit.
-    return _Grid(lengths.astype(np.intp), skews, np.arccos(np.clip(cosines, -1, 1)) / 2)
+    half_angles = np.arccos(np.clip(cosines, -1, 1)) / 2
+    return _Grid(lengths.astype(np.intp), both_norms, skews, half_angles)
 
 
 def _ramp_products(short: Floats, long: Floats, count: int) -> Floats:

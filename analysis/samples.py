@@ -1,7 +1,7 @@
 """What the detectors share: samples in time order, and measures that spikes do not sway."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
 from nodescope.analysis.arrays import Floats, Indices, as_series
@@ -27,9 +27,9 @@ def in_time_order(values: ArrayLike, times: ArrayLike | None) -> tuple[Floats, I
 
 def median(values: Floats) -> float:
     """On short series, np.median spends ten times as long on its arguments."""
-    low, high = (len(values) - 1) // 2, len(values) // 2
-    middle = np.partition(values, (low, high))
-    return float(middle[low] / 2 + middle[high] / 2)
+    half = len(values) // 2
+    parted = np.partition(values, half)  # Asking for two places at once is far slower.
+    return float(parted[half] if len(values) % 2 else parted[:half].max() / 2 + parted[half] / 2)
 
 
 def spread(deviations: Floats) -> float:
@@ -38,20 +38,23 @@ def spread(deviations: Floats) -> float:
     The 80th percentile, unlike the median, still sees a second mode or coarse rounding.
     """
     rank = int(0.8 * (len(deviations) - 1) + 0.5)
-    return float(np.partition(np.abs(deviations), rank)[rank]) / 1.2816
+    sizes = np.abs(deviations)
+    sizes.partition(rank)
+    return float(sizes[rank]) / 1.2816
 
 
 def without_spikes(values: Floats, reach: int) -> Floats:
     """Pull in excursions of up to `reach` samples, and leave steps and ordinary noise alone."""
-    width = 2 * reach + 1
-    windows = sliding_window_view(values, width)
+    windows = as_strided(values, (len(values) - 2 * reach, 2 * reach + 1), values.strides * 2)
     level = np.empty(len(values))
     inner = level[reach:-reach]
     for start in range(0, len(windows), BATCH):
         inner[start : start + BATCH] = np.sort(windows[start : start + BATCH])[:, reach]
     level[:reach], level[-reach:] = inner[0], inner[-1]
-    limit = CLIP_SIGMAS * spread(np.diff(values)) / 2**0.5
-    return np.clip(values, level - limit, level + limit)
+    limit = CLIP_SIGMAS * spread(values[1:] - values[:-1]) / 2**0.5
+    calm = np.minimum(values, level + limit)
+    level -= limit
+    return np.maximum(calm, level, out=calm)
 
 
 def inflation(residuals: Floats) -> float:

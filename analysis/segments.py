@@ -7,8 +7,9 @@ from nodescope.analysis.samples import BATCH
 
 MIN_LENGTH = 3  # Anything shorter is a spike.
 BLOCK = 8  # Each block of samples offers one candidate cut.
+FEW_CANDIDATES = 32  # A short series has smaller blocks, so as to offer about so many.
 GROUP = 24  # Candidates weighed together while thinning a long series.
-ALL_AT_ONCE = 128  # The search is quadratic in the candidates, which is cheap up to here.
+ALL_AT_ONCE = 80  # The search is quadratic in the candidates, which is cheap up to here.
 SLOPE_PRICE = 0.5  # Of a cut's penalty: a cut adds a place and a level, a slope one number.
 
 
@@ -17,13 +18,14 @@ class Segmenter:
 
     def __init__(self, values: Floats) -> None:
         self._values = values
-        self._sums = np.append(0, np.cumsum(values))
-        self._moments = np.append(0, np.cumsum(values * np.arange(len(values))))
+        self._sums, self._moments = np.zeros((2, len(values) + 1))
+        values.cumsum(out=self._sums[1:])
+        (values * np.arange(len(values))).cumsum(out=self._moments[1:])
 
     def candidates(self) -> Indices:
         """Edges at the sharpest jump of each block."""
         count, sums, reach = len(self._values), self._sums, MIN_LENGTH
-        block = min(BLOCK, -(-count // 64))
+        block = min(BLOCK, -(-count // FEW_CANDIDATES))
         jumps = np.zeros(-(-count // block) * block)
         jumps[reach : count - reach + 1] = np.abs(
             sums[2 * reach :] - 2 * sums[reach:-reach] + sums[: -2 * reach]
@@ -31,18 +33,19 @@ class Segmenter:
         cuts = jumps.reshape(-1, block).argmax(1) + np.arange(0, count, block)
         return np.concatenate([[0], cuts[(cuts >= reach) & (cuts <= count - reach)], [count]])
 
-    def choose(self, edges: Indices, penalty: float) -> Indices:
-        """The edges that are worth their penalty, each moved to its best place."""
-        return self._refine(self._select(edges, penalty), penalty)
+    def explained(self) -> float:
+        """The sum of squares that one straight line explains."""
+        total, moment, leverage = self._fit(np.array(0), np.array(len(self._values)))
+        return float(total**2 / len(self._values) + moment**2 / leverage)
 
     def residuals(self, edges: Indices, penalty: float) -> Floats:
-        starts, lengths = edges[:-1], np.diff(edges)
+        starts, lengths = edges[:-1], edges[1:] - edges[:-1]
         total, moment, leverage = self._fit(starts, edges[1:])
         slopes = np.where(moment**2 / leverage > SLOPE_PRICE * penalty, moment / leverage, 0)
-        offsets = np.arange(len(self._values)) - np.repeat(starts + (lengths - 1) / 2, lengths)
-        offsets *= np.repeat(slopes, lengths)
-        offsets += np.repeat(total / lengths, lengths)
-        return self._values - offsets
+        offsets = np.arange(len(self._values)) - (starts + (lengths - 1) / 2).repeat(lengths)
+        offsets *= slopes.repeat(lengths)
+        offsets += (total / lengths).repeat(lengths)
+        return np.subtract(self._values, offsets, out=offsets)
 
     def _fit(self, starts: Indices, ends: Indices) -> tuple[Floats, Floats, Floats]:
         """Sums of y, of y t and of t t, with t centred in each segment."""
@@ -55,11 +58,12 @@ class Segmenter:
         """The sum of squares that each segment explains, less the price of a slope."""
         total, moment, leverage = self._fit(starts, ends)
         lengths = ends - starts
-        gain = total * total / np.maximum(lengths, 1)
+        gain = total * total / np.maximum(lengths, 1.0)
         gain += np.maximum(moment * moment / leverage - SLOPE_PRICE * penalty, 0)
         return np.where(lengths < MIN_LENGTH, -np.inf, gain)
 
-    def _select(self, edges: Indices, penalty: float) -> Indices:
+    def select(self, edges: Indices, penalty: float) -> Indices:
+        """The edges that are worth their penalty."""
         idle_rounds, shift = 0, 0
         while len(edges) > ALL_AT_ONCE and idle_rounds < 2:
             # Groups keep their borders, so borders move each round to face judgement in turn.
@@ -74,33 +78,40 @@ class Segmenter:
 
     def _best(self, groups: Indices, penalty: float) -> Indices:
         """Optimal partitioning of each row of edges. Returns those kept, in no order."""
-        count, width = groups.shape
         gains = self._gain(groups[:, None, :], groups[:, :, None], penalty) - penalty
-        best = np.zeros((count, width))
-        for end in range(1, width):
-            paths = gains[:, end, :end]
-            paths += best[:, :end]
-            paths.max(1, out=best[:, end])
-            if count > 1:  # A short group repeats its first edge, and may start at any repeat.
-                best[groups[:, end] == groups[:, 0], end] = 0
-        previous = gains.argmax(2)
-        rows, at = np.arange(count), np.full(count, width - 1)
-        kept = [groups[:, -1]]
+        opening = groups == groups[:, :1]  # A short group repeats its first edge.
+        best = np.where(opening, 0, gains[:, :, 0])
+        # Each round allows one more segment, so this needs far fewer steps than one for each edge.
+        while True:
+            paths = gains + best[:, None, :]
+            better = np.where(opening, 0, paths.max(2))
+            if (better == best).all():
+                break
+            best = better
+        previous = paths.argmax(2)
+        rows, at = np.arange(len(groups)), previous[:, -1]
+        kept = [groups[:, -1], groups[rows, at]]
         while at.any():
             at = previous[rows, at]
             kept.append(groups[rows, at])
         return np.concatenate(kept)
 
-    def _refine(self, edges: Indices, penalty: float) -> Indices:
+    def refine(self, edges: Indices, penalty: float) -> Indices:
+        """Move each cut to the best place between its neighbours, which hold still."""
         edges = edges.copy()
-        for place in range(1, len(edges) - 1):
-            start, end = edges[place - 1 : place], edges[place + 1 : place + 2]
-            cuts = np.arange(start[0] + 1, end[0])
-            gains = np.concatenate(
-                [
-                    self._gain(start, part, penalty) + self._gain(part, end, penalty)
-                    for part in (cuts[at : at + BATCH] for at in range(0, len(cuts), BATCH))
-                ]
-            )
-            edges[place] = cuts[gains.argmax()]
+        for first in (1, 2):
+            starts, ends = edges[first - 1 : -2 : 2], edges[first + 1 :: 2]
+            if not len(starts):
+                break
+            lengths = ends - starts
+            cuts = np.arange(starts[0], ends[-1])
+            lefts, rights = starts.repeat(lengths), ends.repeat(lengths)
+            gains = np.empty(len(cuts))
+            for part in (slice(at, at + BATCH) for at in range(0, len(cuts), BATCH)):
+                bounds = np.array([lefts[part], cuts[part], rights[part]])
+                gains[part] = self._gain(bounds[:-1], bounds[1:], penalty).sum(0)
+            edges[first:-1:2] = [
+                start + gains[start - cuts[0] : end - cuts[0]].argmax()
+                for start, end in zip(starts, ends, strict=True)
+            ]
         return edges
