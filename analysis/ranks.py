@@ -50,9 +50,10 @@ def step_scores(centred: Floats) -> Floats:
     lengths = np.arange(1.0, len(centred))
     norms = lengths * lengths[::-1]
     norms /= len(centred)
-    sums = centred[:0:-1].cumsum()
+    sums: Floats = centred[:0:-1].cumsum()
     sums /= np.sqrt(norms, out=norms)
-    return np.negative(sums, out=sums)
+    sums *= -1
+    return sums
 
 
 def ramp_scores(centred: Floats) -> Floats:
