@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 
 TEST_PACKAGES := openssh-server openssh-client iproute2 nftables qemu-user binutils \
 	binutils-aarch64-linux-gnu gcc tcsh netcat-openbsd git faketime
-BENCHMARK_PACKAGES := likwid iperf3 sockperf
+BENCHMARK_PACKAGES := likwid iperf3 sockperf time
 
 .PHONY: run test lint benchmark-tools constraints
 
@@ -23,6 +23,7 @@ lint: .venv/installed-dev
 
 benchmark-tools: .venv/installed-dev
 	@scripts/install-packages $(TEST_PACKAGES) $(BENCHMARK_PACKAGES)
+	$(INSTALL) --no-deps ruptures apache-otava  # Otava pins an older NumPy than it needs.
 
 constraints: .venv/installed-dev
 	{ head -n 1 constraints.txt; $(BIN)/pip freeze --all --exclude-editable --exclude pip; } >$@.new

@@ -8,13 +8,15 @@ import numpy as np
 
 from nodescope.analysis.arrays import Floats
 from nodescope.analysis.changes import find_changes
-from nodescope.analysis.levels import Shift, find_shifts, level_of
+from nodescope.analysis.levels import Shift, find_shifts, level_of, robust_spread
 from nodescope.analysis.periodic import find_cycle
 from nodescope.analysis.wavelets import variability
 
 SPIKE_SPREADS = 6
 MIN_SPIKE = 0.02  # In a series with next to no noise, any rounding would be a spike.
 MAX_SPIKES = 10  # The rest stay in the background.
+RECOVERED = 0.2  # A fall is over once less than this share of it is left.
+USUAL_SAMPLES = 2000
 NOISE_RISE = 2.0
 MIN_NOISE_SAMPLES = 16
 
@@ -55,8 +57,8 @@ def decompose(times: Floats, speeds: Floats) -> list[Band]:
             )
         )
     shifts = find_shifts(speeds)
-    episodes += _degradations(times, shifts)
     level = level_of(speeds, shifts)
+    episodes += _degradations(times, level, shifts)
     rest = (speeds - level) / np.maximum(level, 0.01 * usual)
     episodes += _disturbances(times, rest)
 
@@ -75,38 +77,43 @@ def decompose(times: Floats, speeds: Floats) -> list[Band]:
     return bands
 
 
-def _degradations(times: Floats, shifts: list[Shift]) -> list[Episode]:
+@dataclass
+class _Debt:
+    fall: Episode
+    base: float
+    lost: float
+    owed: float
+
+
+def _degradations(times: Floats, level: Floats, shifts: list[Shift]) -> list[Episode]:
     """A fall weighs the share that it lost, less what later rises have given back since."""
     count = len(times)
     found: list[Episode] = []
-    owed: list[list[float]] = []  # For each fall: where it is in `found`, and the speed still lost.
+    debts: list[_Debt] = []
+    stride = 1 + count // USUAL_SAMPLES
     for shift in shifts:
         change = shift.after - shift.before
-        size = change / (abs(shift.before) or abs(change) or 1)
         kind: Kind = "step" if shift.start == shift.stop else "drift"
         end = shift.stop if kind == "drift" else count
         scale = float(times[end - 1] - times[shift.start]) / 2
+        found.append(Episode(kind, shift.start, end, change / (abs(shift.before) or 1), 0, scale))
         if change < 0:
-            owed.append([len(found), -change, abs(shift.before) or 1])
-            found.append(Episode(kind, shift.start, end, size, -size, scale))
-            continue
-        gain = change
-        while owed and gain > 0:
-            place, lost, base = owed[-1]
-            fall, repaid = found[int(place)], min(gain, lost)
-            fall.severity -= repaid / base * (count - shift.start) / (count - fall.start)
-            gain, owed[-1][1] = gain - repaid, lost - repaid
-            if owed[-1][1] <= 0.2 * -fall.size * base:  # As good as recovered.
-                fall.severity -= owed.pop()[1] / base * (count - shift.start) / (count - fall.start)
+            # The end of a short good spell is no loss.
+            base = min(shift.before, float(np.median(level[: shift.start + 1 : stride])))
+            if (lost := base - shift.after) > 0:
+                found[-1].severity = lost / (abs(base) or lost)
+                debts.append(_Debt(found[-1], abs(base) or lost, lost, lost))
+        while debts and change > 0:
+            debt, fall = debts[-1], debts[-1].fall
+            repaid = debt.owed if change >= debt.owed - RECOVERED * debt.lost else change
+            fall.severity -= repaid / debt.base * (count - shift.start) / (count - fall.start)
+            change, debt.owed = change - repaid, debt.owed - repaid
+            if not debt.owed:
+                debts.pop()
                 if fall.kind == "step":
-                    fall.stop = shift.start
+                    fall.stop = max(shift.start, fall.start + 1)
                     fall.scale = float(times[shift.start] - times[fall.start])
-        found.append(Episode(kind, shift.start, end, size, 0, scale))
     return found
-
-
-def _spread(values: Floats) -> float:
-    return 1.4826 * float(np.median(np.abs(values - np.median(values))))
 
 
 def _disturbances(times: Floats, rest: Floats) -> list[Episode]:
@@ -117,7 +124,7 @@ def _disturbances(times: Floats, rest: Floats) -> list[Episode]:
     calm = None
     for low, high in itertools.pairwise(edges):
         part = rest[low:high]
-        spread = _spread(part if len(part) >= MIN_NOISE_SAMPLES else rest)
+        spread = robust_spread(part if len(part) >= MIN_NOISE_SAMPLES else rest)
         deep = np.r_[False, part < -max(MIN_SPIKE, SPIKE_SPREADS * spread), False]
         for start, stop in (np.flatnonzero(np.diff(deep)) + low).reshape(-1, 2).tolist():
             dip, length = rest[start:stop], float(times[stop - 1] - times[start])

@@ -12,6 +12,7 @@ from nodescope.analysis.changes import find_changes
 BLOCKS = 96  # Medians of blocks shed spikes and most autocorrelation, and bound the search.
 KNOTS = 32
 MIN_RAMP_BLOCKS = 8
+MIN_ERRORS = 4
 
 
 class Shift(NamedTuple):
@@ -23,8 +24,24 @@ class Shift(NamedTuple):
     after: float
 
 
+def robust_spread(values: Floats) -> float:
+    return 1.4826 * float(np.median(np.abs(values - np.median(values))))
+
+
+def _differ(left: Floats, right: Floats) -> bool:
+    spread = max(robust_spread(left), robust_spread(right))
+    error = 1.25 * spread * math.sqrt(1 / len(left) + 1 / len(right))  # Of the medians' difference.
+    return bool(abs(np.median(left) - np.median(right)) > MIN_ERRORS * error)
+
+
 def find_shifts(values: Floats) -> list[Shift]:
-    edges = [0, *(change.index for change in find_changes(values)), len(values)]
+    edges = [0]
+    marks = [*(change.index for change in find_changes(values)), len(values)]
+    # A change may also be one of trend or of spread, which leaves the level where it was.
+    for mark, end in itertools.pairwise(marks):
+        if _differ(values[edges[-1] : mark], values[mark:end]):
+            edges.append(mark)
+    edges.append(len(values))
     medians = [float(np.median(values[low:high])) for low, high in itertools.pairwise(edges)]
     steps = [
         Shift(at, at, *pair)
@@ -80,6 +97,9 @@ def _as_ramp(values: Floats, low: int, high: int, steps: list[Shift]) -> Shift |
     # Schwarz's criterion: a step has two parameters and a ramp three. From nothing, ask for more.
     price = (3 - 2 * len(steps) if steps else 8) * math.log(count)
     if not step_error or count * math.log(step_error / max(errors[best], 1e-300)) <= price:
+        return None
+    middle = int(starts[best] + stops[best]) * width // 2
+    if not _differ(part[:middle], part[middle:]):
         return None
     before = float(seen.mean() - slopes[best] * shapes[best].mean())
     stop = high if stops[best] == count - 1 else low + int(stops[best]) * width

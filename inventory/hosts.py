@@ -21,6 +21,7 @@ class Host:
     user: str | None = None
     key_file: str | None = None
     local: bool = False
+    fallback: str | None = None  # An address to use only if the name leads nowhere.
 
 
 @dataclass
@@ -32,8 +33,8 @@ class Inventory:
     def add(self, name: str, **reach: Any) -> None:
         """Add a host, or more of what is known about one. Empty values say nothing."""
         known = {key: value for key, value in reach.items() if value}
-        if "address" in known:
-            check_name(known["address"])
+        for key in known.keys() & {"address", "fallback"}:
+            check_name(known[key])
         if "user" in known and not re.fullmatch(r"\w[\w.@\\-]*", known["user"]):
             raise InputError(f"{printable(known['user'])!r} is not a user name.")
         if "port" in known:
@@ -57,7 +58,7 @@ class Inventory:
         """Selectable as @key=value, and as @key unless the value says no."""
         if value:
             self.group(f"{key}={value}", names)
-        if value.lower() not in ("", "0", "no", "n", "false", "none", "-", "n/a"):
+        if not re.fullmatch(r"|0+([.,]0+)?|no?|false|none|null|-+|#?n/?a", value.lower()):
             self.group(key, names)
 
 
@@ -70,11 +71,15 @@ def select_hosts(
     """Those named, else the inventory's, else those remembered, else this machine."""
     known = inventory.hosts if inventory else {}
     groups = inventory.all_groups if inventory else None
+    if not inventory and any(re.search("[*?]|@all", pattern) for pattern in include):
+        groups = {"all": remembered()}
     if include:
         names = [name for pattern in include for name in expand(pattern, groups)]
     else:
         names = [*known] or [check_name(name) for name in remembered()] or [socket.gethostname()]
-    unwanted = {name for pattern in exclude for name in expand(pattern, groups)}
+    unwanted = {
+        name for pattern in exclude for name in expand(pattern, {**(groups or {}), "all": names})
+    }
     hosts = [known.get(name) or Host(name) for name in dict.fromkeys(names) if name not in unwanted]
     if not hosts:
         raise InputError("no node is left to work on. Check -w and -x.")

@@ -9,6 +9,7 @@ from nodescope.inventory.errors import number
 
 FULL = 0.85  # Past this share of the node, used time no longer tells how many are waiting.
 NICED_WEIGHT = 0.1  # What a thread at the usual `nice` level of 10 takes from a normal one.
+SIBLING_GAIN = 0.25  # What a core's second thread typically adds to its throughput.
 SPIN_WEIGHT = 1 / 3  # A short spin is direct evidence, but noisy and a little flattering.
 
 
@@ -34,6 +35,7 @@ class Load:
     memory_limit_bytes: int | None
     free_bytes: int
     spin: float | None = None  # The share of a CPU that a busy thread got, where that was tried.
+    physical: int | None = None  # The cores that the allowed CPUs belong to.
 
     @property
     def cores(self) -> float:
@@ -45,11 +47,26 @@ class Load:
         return math.ceil(self.cores - 1e-6)
 
     @property
+    def _priority(self) -> float:
+        return 1 - (1 - NICED_WEIGHT) * min(1.0, self.niced / self.busy) if self.busy else 1.0
+
+    def _believed(self, running: float | None) -> float:
+        # A thread caught waking up is no rival: believe a count only as far as time was used.
+        return (running or 0) * min(1.0, self.busy / (0.25 * min(1.0, self.cores)))
+
+    @property
+    def rivals(self) -> float:
+        """Others' busy threads, of any priority."""
+        waiting = (
+            max(self.busy, self.host_busy) >= FULL * self.cpus or (self.running or 0) > self.cpus
+        )
+        counts = (self.running if waiting else 0, self.running_in_quota)
+        return max(self.busy, *map(self._believed, counts))
+
+    @property
     def demand(self) -> float:
         """The cores that others would take from a job of normal priority."""
-        weight = 1 - (1 - NICED_WEIGHT) * min(1.0, self.niced / self.busy) if self.busy else 1.0
-        full = self.busy >= FULL * self.cpus
-        return weight * (max(self.busy, self.running or 0) if full else self.busy)
+        return self._priority * self.rivals
 
     def share(self, threads: int = 1) -> float:
         """The part of a core that each of so many busy threads can expect now."""
@@ -58,16 +75,23 @@ class Load:
             counted *= (self.spin / self._counted_share(1)) ** SPIN_WEIGHT
         return min(1.0, counted) * (1 - min(self.steal, 0.9))
 
+    def _each_of(self, threads: float) -> float:
+        cores = self.physical or self.cpus
+        siblings = max(0, min(threads, self.cpus) - cores)
+        return (min(threads, cores) + SIBLING_GAIN * siblings) / threads
+
     def _counted_share(self, threads: int) -> float:
-        share = min(1.0, self.cpus / (self.demand + threads))
+        # What the job's own threads cost each other as siblings is in the probes already.
+        share = self._each_of(self.demand + threads) / self._each_of(min(threads, self.cpus))
         if self.quota:
-            share = min(share, self.quota / (self._rivals_in_quota() + threads))
+            rivals = self._priority * self._believed(self.running_in_quota)
+            share = min(share, self.quota / (rivals + threads))
         return share
 
-    def _rivals_in_quota(self) -> float:
-        # A thread caught waking up is no rival: believe the count only as far as time was used.
-        assert self.quota
-        return (self.running_in_quota or 0) * min(1.0, self.busy / (0.5 * self.cores))
+    @property
+    def crowded(self) -> bool:
+        """Whether a thread might have to share. Niced rivals need not yield to another user's."""
+        return self.contended or self.rivals > self.cpus - 0.5
 
     @property
     def contended(self) -> bool:

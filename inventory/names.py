@@ -16,9 +16,13 @@ _NAME = re.compile(
 )
 
 
+def is_name(text: str) -> bool:
+    bare_number = re.fullmatch(r"\d+(\.\d+){0,2}", text)  # ssh would take it as an address.
+    return len(text) <= 255 and bool(_NAME.fullmatch(text)) and not bare_number
+
+
 def check_name(name: str) -> str:
-    # ssh would take a bare number as an address.
-    if len(name) > 255 or not _NAME.fullmatch(name) or re.fullmatch(r"\d+(\.\d+){0,2}", name):
+    if not is_name(name):
         raise InputError(f"{printable(name, 60)!r} is not a node name.")
     return name
 
@@ -39,32 +43,30 @@ def terms(pattern: str) -> list[str]:
 
 
 def expand(pattern: str, groups: Mapping[str, Iterable[str]] | None = None) -> list[str]:
-    """The names in a pdsh or clush pattern such as `node[1-8],@gpu!node3`.
-
-    Without `groups`, those of the user's own ClusterShell set-up apply.
-    """
+    """The names in a pdsh or clush pattern such as `node[1-8],@gpu!node3`. `*` looks in @all."""
     if _NAME.fullmatch(pattern):
         return [check_name(pattern)]
     parts = re.findall(r"(?:\[[^\]]*\]|[^,\s!&^])+", pattern)
     sizes = (math.prod(map(_size, re.findall(r"\[([^\]]*)\]", part))) for part in parts)
     check_count(sum(sizes), pattern)  # Before anything is built.
-    resolver = None
-    if groups is not None:
-        pattern = re.sub(r"(?<![\w.-])@[^,\s!&^]+", lambda match: match[0].lower(), pattern)
-        named = {part[1:].lower() for part in parts if part.startswith("@") and "[" not in part}
-        if unknown := sorted(named - {"*", *groups}):
-            known = printable(", ".join(sorted(groups, key=lambda group: "=" in group)), 300)
-            raise InputError(
-                f"the inventory has no group @{printable(unknown[0])}. It has {known}."
-            )
-        members = {name: ",".join(nodes) for name, nodes in groups.items()}
-        resolver = GroupResolver(GroupSource("inventory", members, members.get("all")))
+    groups = groups or {}
+    pattern = re.sub(r"(?<![\w.-])@[^,\s!&^]+", lambda match: match[0].lower(), pattern)
+    named = {part[1:].lower() for part in parts if part.startswith("@") and "[" not in part}
+    if unknown := sorted(named - {"*", *groups}):
+        known = printable(", ".join(sorted(groups, key=lambda group: "=" in group)), 300)
+        hint = (
+            f"There are {known}." if len(groups) > 1 else "Groups come from an inventory: see -i."
+        )
+        raise InputError(f"there is no group @{printable(unknown[0])}. {hint}")
+    # Never ClusterShell's default resolver: its package ships groups of example hosts.
+    members = {name: ",".join(nodes) for name, nodes in groups.items()}
+    resolver = GroupResolver(GroupSource("inventory", members, members.get("all")))
     try:
         names = list(NodeSet(",".join(terms(pattern)), resolver=resolver))
     except (NodeSetException, GroupResolverError, GroupSourceError, ValueError) as error:
-        hint = " Groups come from an inventory: name one with -i." * ("@" in pattern and not groups)
-        cause = f"cannot read the nodes {printable(pattern)!r} ({printable(error)})."
-        raise InputError(cause + hint) from None
+        raise InputError(
+            f"cannot read the nodes {printable(pattern)!r} ({printable(error)})."
+        ) from None
     return [check_name(name) for name in names]
 
 

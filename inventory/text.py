@@ -73,7 +73,9 @@ def _rows(path: Path, text: str, mark: str, skipped: int, header: list[str]) -> 
             cells = [cell.strip() for cell in row]
             if row and row[-1].endswith("\n#\0"):
                 raise mistake(path, line, "a quotation mark is never closed.")
-            if any(cells) and cells != header and not cells[0].startswith("#"):
+            # "#1" may be a rack's number, and "# " begins a comment.
+            comment = any(cells) and re.match(r"#(\s|$)" if any(cells[1:]) else "#", cells[0])
+            if any(cells) and cells != header and not comment:
                 if any(cells[width:]):
                     raise mistake(path, line, f"more cells than the header. Quote any {mark!r}.")
                 yield line, cells[:width] + [""] * (width - len(cells))

@@ -21,6 +21,7 @@ FANOUT = 256
 BEAT_EVERY_S = 2
 LOOK_S = 0.1  # Ten ticks of /proc/stat.
 SPIN_S = 0.12
+TURN_WAIT_S = 180  # Enough for eight others' default probes.
 
 Item = TypeVar("Item")
 
@@ -76,7 +77,9 @@ class Visit:
 
     def look(self) -> None:
         with untrusted("load figures"):
-            self.load, self.time = parse_load(self.call("load.look", seconds=LOOK_S)), time.time()
+            load = parse_load(self.call("load.look", seconds=LOOK_S))
+        cores = {self.facts.topology.cpus[cpu].core for cpu in self.facts.allowed}
+        self.load, self.time = replace(load, physical=min(load.cpus, len(cores))), time.time()
 
     def sighting(self) -> Sighting:
         facts, load = (self.facts, self.load) if self.reached else (None, None)
@@ -123,7 +126,7 @@ class Fleet:
 
     def feel(self, visit: Visit) -> None:
         """Where counters show rivals, try for ourselves what share a thread gets beside them."""
-        if visit.load.contended:
+        if visit.load.crowded:
             seconds = max(SPIN_S, 2 * (visit.load.period_s or 0))
             with self.kernel_turn([visit]), untrusted("load figures"):
                 spin = number(visit.call("load.spin", seconds=seconds), 1)
@@ -135,12 +138,36 @@ class Fleet:
             agent.close()
 
     @contextlib.contextmanager
+    def turn(self, visits: Sequence[Visit]) -> Iterator[None]:
+        """Have these nodes to ourselves, among this command's probes and other users' too."""
+        # Two names with the same addresses share one lock. One order for all prevents deadlock.
+        locks = {
+            (v.facts.boot_id, *sorted(a for i in v.facts.interfaces for a in i.addresses)): v
+            for v in visits
+        }
+        with self.kernel_turn(visits), contextlib.ExitStack() as held:
+            for visit in map(locks.__getitem__, sorted(locks)):
+                if not visit.call("turn.take", TURN_WAIT_S + 15, wait_s=TURN_WAIT_S):
+                    cause = f"another probe kept the node for {TURN_WAIT_S} s"
+                    visit.error = NodeError("occupied", cause, "Try again later.")
+                    raise visit.error
+                held.callback(_give_back, visit)
+            for visit in visits:
+                visit.look()  # An earlier look may have seen the probe that we waited for.
+            yield
+
+    @contextlib.contextmanager
     def kernel_turn(self, visits: Iterable[Visit]) -> Iterator[None]:
         """Names that share one kernel take turns, or they would measure each other."""
         with contextlib.ExitStack() as held:
             for boot_id in sorted({visit.facts.boot_id for visit in visits}):
                 held.enter_context(self._kernels.setdefault(boot_id, threading.Lock()))
             yield
+
+
+def _give_back(visit: Visit) -> None:
+    if not visit.error:
+        visit.call("turn.give_back")
 
 
 def in_parallel(

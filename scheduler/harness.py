@@ -120,7 +120,7 @@ class Measurement:
             work, wall_s, cpu_s = map(sum, zip(*samples, strict=True))
             rates = [sample.work / sample.wall_s for sample in samples]
             if probe.waits:
-                capacity = statistics.median(sorted(rates)[len(rates) // 2 :])
+                capacity = max(work / wall_s, statistics.median(sorted(rates)[len(rates) // 2 :]))
                 # Its own system time looks like a rival's, so go by the load just before it.
                 quiet = all(is_calm(x) and x.cores >= 1 for x in self.around)
             else:

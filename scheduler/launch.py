@@ -1,6 +1,7 @@
 """Run the user's command on a node as if it ran here, and record how it went."""
 
 import contextlib
+import errno
 import os
 import signal
 import threading
@@ -17,7 +18,9 @@ from nodescope.scheduler.needs import Needs
 
 CHUNK_BYTES = 1 << 18
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 SIGNALS_BEFORE_KILL = 2
+LAST_WAIT_S = 10
 LOST_STATUS = 255  # As ssh.
 
 
@@ -34,7 +37,10 @@ class _Relay:
             while True:
                 try:
                     data = os.read(0, CHUNK_BYTES)
-                except OSError:
+                except OSError as error:
+                    if error.errno in (errno.EIO, errno.EAGAIN) and os.isatty(0):
+                        time.sleep(0.5)  # We are in the background, and may be brought back.
+                        continue
                     data = b""
                 self.agent.tell("job.feed", data)
                 if not data:
@@ -48,6 +54,9 @@ class _Relay:
         def send() -> None:
             with contextlib.suppress(NodeError):
                 self.agent.tell("job.signal", number=int(chosen))
+            if chosen == signal.SIGKILL:  # We may be stuck behind a reader that has stalled.
+                time.sleep(LAST_WAIT_S)
+                os._exit(128 + chosen)
 
         # A handler may have interrupted the holder of a lock that sending needs.
         threading.Thread(target=send, daemon=True).start()
@@ -57,7 +66,7 @@ class _Relay:
         heeded = [n for n in PASSED_ON if signal.getsignal(n) != signal.SIG_IGN]  # As for nohup.
         before = {number: signal.signal(number, self._signal) for number in heeded}
         # Suspended, we would send no heartbeats, and the node would end the job.
-        before[signal.SIGTSTP] = signal.signal(signal.SIGTSTP, signal.SIG_IGN)
+        before |= {kind: signal.signal(kind, signal.SIG_IGN) for kind in SUSPENDING}
         try:
             yield
         finally:

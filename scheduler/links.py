@@ -50,10 +50,6 @@ def probe_pair(
     pair: tuple[Visit, Visit], seconds: dict[Probe, float], interface: str | None
 ) -> None:
     """Measure both directions. A result belongs to the node that sends."""
-    for visit in pair:
-        with visit.guarded():
-            if not visit.error:
-                visit.look()
     for source, peer in (pair, pair[::-1]):
         try:
             for probe, length_s in seconds.items():

@@ -9,7 +9,7 @@ from typing import Any
 from nodescope.inventory.history.bursts import latest_states
 from nodescope.inventory.history.conditions import read_degradations
 from nodescope.inventory.history.nodes import fact_changes, main_names
-from nodescope.inventory.history.runs import count_runs
+from nodescope.inventory.history.runs import count_runs, has_sizes
 from nodescope.inventory.records import Latest
 from nodescope.probes.catalogue import PROBES
 from nodescope.probes.probe import Probe
@@ -154,6 +154,8 @@ class Placement:
             )
             return
         ranking.runs = sum(runs.values())
+        if needs.input_size and not has_sizes(self._history, needs.workload):
+            ranking.warnings.append(f"--size is ignored: no run of {needs.workload} has given one.")
         for i, node in enumerate(nodes):
             predicted = float(found.seconds[i]), float(found.low[i]), float(found.high[i])
             candidates[node] = replace(

@@ -1,6 +1,8 @@
 """Which CPUs and how much memory each probe gets on a node."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nodescope.inventory.facts import Facts
@@ -44,12 +46,24 @@ class Planner:
             if (allowed := sorted(set(ids).intersection(facts.allowed)))
         }
         rank = {cpu: i for i, ids in enumerate(self._classes.values()) for cpu in ids}
-        # Strong cores first, and a core's second thread only once every core has one.
-        self._order = sorted(rank, key=lambda cpu: (self._cpu(cpu).core != cpu, rank[cpu], cpu))
+        # Strong cores first, and a core's second thread only once every core has one. They are
+        # dealt over sockets and caches, as the kernel would spread a job's threads.
+        turn = self._turns(
+            self._turns({cpu: cpu for cpu in rank}, lambda c: c.caches[-1:]), lambda c: c.socket
+        )
+        self._order = sorted(
+            rank, key=lambda cpu: (self._cpu(cpu).core != cpu, rank[cpu], turn[cpu], cpu)
+        )
         self.notes: list[str] = []
 
     def _cpu(self, cpu: int) -> Cpu:
         return self._topology.cpus[cpu]
+
+    def _turns(self, before: dict[int, int], group: Callable[[Cpu], object]) -> dict[int, int]:
+        """Each CPU's place within its own group, keeping the order that `before` gives."""
+        counters: dict[object, Iterator[int]] = defaultdict(itertools.count)
+        ordered = sorted(before, key=lambda cpu: (before[cpu], cpu))
+        return {cpu: next(counters[group(self._cpu(cpu))]) for cpu in ordered}
 
     def tasks(self, probes: Sequence[Probe]) -> list[Task]:
         if self._threads and max(self._threads) > len(self._order):
@@ -57,7 +71,7 @@ class Planner:
         found = [
             task
             for probe in probes
-            for cpus, scope in dict(self._placements(probe)).items()
+            for cpus, scope in dict.fromkeys(self._placements(probe))
             if (task := self._task(probe, cpus, scope))
         ]
         # Main memory comes first, since its set-up takes an unknown share of the time budget.
@@ -70,7 +84,8 @@ class Planner:
         if probe.group == "cores":
             yield from self._core_pairs()
             return
-        strongest = next(iter(self._classes))
+        # Weaker cores speak for the whole node where they are all that we are allowed.
+        strongest = "performance" if "performance" in self._classes else ""
         usual = (1,) if probe.group == "cache" else (1, self._load.threads)
         counts = (1,) if probe.chases else self._threads or usual
         for count in counts:
@@ -78,14 +93,13 @@ class Planner:
         if self._threads:
             return
         if probe.group == "compute":
-            yield from (((ids[0],), name) for name, ids in self._classes.items())
+            yield from (((ids[0],), name) for name, ids in list(self._classes.items())[1:])
         nodes = sorted({self._cpu(cpu).numa for cpu in self._order})
         if probe.name in PER_NUMA_NODE and len(nodes) > 1:
             for node in nodes:
                 local = [cpu for cpu in self._order if self._cpu(cpu).numa == node]
                 cpus = tuple(sorted(local[: 1 if probe.chases else self._load.threads]))
-                if cpus != (self._order[0],):
-                    yield cpus, f"numa{node}"
+                yield cpus, f"numa{node}"
 
     def _core_pairs(self) -> Iterator[tuple[tuple[int, ...], str]]:
         """One pair at each distance from the first CPU."""
@@ -93,7 +107,7 @@ class Planner:
             self.notes.append("core-latency needs two cores")
             return
         first, partners = self._cpu(self._order[0]), dict[str, int]()
-        for other in map(self._cpu, self._order[1:]):
+        for other in map(self._cpu, sorted(self._order[1:])):
             if other.core == first.core:
                 distance = "same core"
             elif other.socket != first.socket:

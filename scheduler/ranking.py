@@ -11,6 +11,7 @@ from nodescope.scheduler.speeds import Speed
 
 REPEAT_ERROR = 0.03  # Two probes of one quiet node differ by about this much.
 SHARE_ERROR = 0.2  # Of the part that rivals take, since they come and go.
+CROWDING = 0.3  # Rivals cost a job more than their CPU time, since they empty its caches.
 MAX_SWING = 0.5  # So that a rough past cannot outweigh a large difference now.
 DEMOTION = 2  # A degraded node may get worse, so it goes first only if it is this much faster.
 WORTH_SAYING = 0.05
@@ -106,6 +107,7 @@ def _judge(
         else None
     )
     risk = min(MAX_SWING, swing or 0)
+    cost *= 1 + CROWDING * (1 - share) * candidate.load.contended
     error = math.hypot(REPEAT_ERROR, risk, SHARE_ERROR * (1 - share) * candidate.load.contended)
     reasons = [_availability(candidate.load, share, cores), *_hardware(speeds, mix, slowness)]
     if candidate.degradation:
@@ -126,7 +128,7 @@ def _availability(load: Load, share: float, cores: int) -> str:
     causes = []
     if load.quota and load.quota < cores + load.demand - WORTH_SAYING:
         causes.append(f"a quota of {load.quota:.2g} cores")
-    if (rivals := max(load.demand, load.running_in_quota or 0 if load.contended else 0)) >= 0.5:
+    if (rivals := load.rivals) >= 0.5:
         causes.append(f"{rivals:.0f} busy thread{'s' * (round(rivals) != 1)} of others")
     if load.steal >= WORTH_SAYING:
         causes.append(f"{load.steal:.0%} taken by the hypervisor")

@@ -48,7 +48,7 @@ def find_scratch(visit: Visit, asked: str | None) -> Scratch | None:
             else:
                 return Scratch(place["folder"], f"{kind} {printable(place['mount'])}")
     why = ", ".join(dict.fromkeys(reasons)) or f"{asked or 'no usual folder'} cannot be written"
-    visit.notes.append(f"disk skipped: {why}. Name a folder with --scratch")
+    visit.notes.append(f"disk skipped: {why}" + ". Name a folder with --scratch" * (not asked))
     return None
 
 

@@ -1,5 +1,6 @@
 """Probing a set of nodes: each by itself, all at once, and then in pairs."""
 
+import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,6 @@ from nodescope.scheduler.scratch import find_scratch, measure_disk
 # Without --seconds, probes shorten towards the minimum to keep a node's own within the budget.
 BUDGET_S, USUAL_S, MIN_S = 12.0, 0.3, 0.18
 NETWORK_S = {"net-latency": 0.2, "net-bandwidth": 0.4}
-TURN_WAIT_S = 180  # Enough for eight others' default probes.
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Survey:
             budget_s = BUDGET_S - (time.monotonic() - began)
             if steps := self._steps(visit, probes):
                 self._progress(visit, 0, "waiting its turn")
-                with self._fleet.kernel_turn([visit]):
+                with self._fleet.turn([visit]):
                     try:
                         self._take_steps(visit, steps, budget_s, whole)
                     finally:  # Inside the turn, since we may share the machine with a node.
@@ -92,10 +92,6 @@ class Survey:
         budget_s: float,
         whole: float,
     ) -> None:
-        if not visit.call("turn.take", TURN_WAIT_S + 15, wait_s=TURN_WAIT_S):
-            cause = f"another probe kept the node for {TURN_WAIT_S} s"
-            raise NodeError("occupied", cause, "Try again later.")
-        visit.look()  # The first look may have seen the probe that we waited for.
         deadline = time.monotonic() + budget_s
         for done, (name, step) in enumerate(steps):
             self._progress(visit, whole * done / len(steps), name)
@@ -108,7 +104,6 @@ class Survey:
             except Refused as error:
                 visit.notes.append(f"{name} failed: {error.cause}")
         visit.call("measure.release")
-        visit.call("turn.give_back")
         if not visit.bursts:
             raise NodeError("failed", visit.notes.pop())
 
@@ -128,7 +123,10 @@ class Survey:
         )
 
         def probe_pair(done: int, pair: tuple[Visit, Visit]) -> None:
-            with self._fleet.kernel_turn(pair):
+            if any(visit.error for visit in pair):
+                return
+            # A node that fails here has its own `error` by then.
+            with contextlib.suppress(NodeError), self._fleet.turn(pair):
                 for visit, peer in (pair, pair[::-1]):
                     self._progress(visit, 0.75 + 0.25 * done / len(rounds), f"TCP with {peer.name}")
                 links.probe_pair(pair, seconds, interface)

@@ -84,6 +84,13 @@ def chosen(inventory, *patterns):
         ("alpha,beta,gamma\n", "alpha beta gamma"),
         ("n1 n2 n3\n", "n1 n2 n3"),
         ("Hostname\nalpha\nbeta\n", "alpha beta"),
+        ("login,server,node1\n", "login server node1"),
+        ("gpu[1-2] node1\n", "gpu1 gpu2 node1"),
+        ("n2:4:ifhn=foo\n", "n2"),
+        ("n1 rack=1\nn2 rack=2 gpu=1\n", "n1 n2"),
+        ("[c]\nn1\n[c:vars]\nnodename=lab\n", "n1"),
+        ("Name,Server\nAda,n1\n", "n1"),
+        ("rack,host,port,switch,ip\n#1,n1,12,sw1,DHCP\n# gone,n2\n", "n1"),
         ("server\nclient\n", "server client"),
     ],
 )
@@ -112,7 +119,7 @@ def test_slurm_conf(read):
     read("NodeName=extra\n", "more.conf")
     found = read(SLURM_CONF + "INCLUDE more.conf\n")
     assert chosen(found) == ["c9", "c10", "b1", "g1", "g2", "extra"]
-    assert [host.address for host in found.hosts.values()][:4] == [
+    assert [host.fallback for host in found.hosts.values()][:4] == [
         "192.0.2.19",
         "192.0.2.20",
         "192.0.2.3",
@@ -149,7 +156,7 @@ def test_genders(read):
 )
 def test_tables(read, text):
     found = read(text, "nodes.csv")
-    assert list(found.hosts.values()) == [Host("n1"), Host("n2", "192.0.2.2")]
+    assert list(found.hosts.values()) == [Host("n1"), Host("n2", fallback="192.0.2.2")]
     assert (chosen(found, "@old"), chosen(found, "@has_gpu")) == (["n1"], ["n2"])
 
 
@@ -177,6 +184,11 @@ def test_the_way_a_file_is_saved_changes_nothing(read, text):
         ("127.0.0.1 localhost\n192.0.2.1 n1\n", 1, "This file is not"),
         ("Host n1\n  User me\nHost n2\n  User me\n", 1, "This file is not"),
         ("n1,cpu\nn2,gpu\n", 1, "This file is not"),
+        ("node1 gpu1\nnode2 gpu2\n", 1, "This file is not"),
+        ("#!/bin/bash\npython3 train.py\n", 2, "This file is not"),
+        ("Plans\nv1 done\nv2 pending\n", 2, "This file is not"),
+        ("[b:children]\ntypo\n", 2, "no section"),
+        ("ClusterName=x\nNodeName n5\n", 2, "expected ="),
         ("12\n13\n", 1, "not a node name"),
         ("[a]\nn1\nn2 ansible_port=ssh\n", 3, "not a port"),
         ("[a:children]\nb\n[b:children]\na\n[a]\nn1\n", 2, "contains itself"),
@@ -232,6 +244,17 @@ def test_absurd_ranges_are_refused(pattern):
 def test_an_unknown_group_lists_the_known_ones(read):
     with pytest.raises(InputError, match=r"no group @gpus.*compute"):
         chosen(read(GENDERS), "@gpus")
+
+
+def test_without_an_inventory_there_are_no_groups_but_wildcards_work():
+    with pytest.raises(InputError, match="come from an inventory"):
+        select_hosts(["@gpu"], [], None, list)
+    assert select_hosts(["n*"], ["*2"], None, lambda: ["n1", "n2", "g1"]) == [Host("n1")]
+
+
+def test_a_partition_inherits_its_nodes_and_outranks_a_gres(read):
+    text = "NodeName=n[1-2] Gres=gpu:1\nPartitionName=DEFAULT Nodes=n1\nPartitionName=gpu\n"
+    assert chosen(read(text), "@gpu") == ["n1"]
 
 
 def test_the_config_file_gives_defaults_and_options_win(cli, tmp_path):

@@ -1,8 +1,12 @@
 """`rank`, `best` and `run` on real SSH nodes."""
 
 import os
+import pty
+import shlex
 import signal
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 
@@ -115,6 +119,23 @@ def test_runs_teach_what_the_probes_missed(cli, cluster, on, tmp_path):
     cluster.throttle("node2", 70)
     assert cli("best", *on("node[1-2]"), "--workload", "job.sh").stdout == "node2\n"
     assert b"secret" not in (tmp_path / "history.db").read_bytes()
+
+
+def test_a_job_after_a_quick_probe_is_not_marked_for_the_oom_killer(cli, cluster, on):
+    path = "/proc/self/oom_score_adj"
+    assert cli("run", *on("node1"), "--", "cat", path).stdout == cluster.ssh("node1", f"cat {path}")
+
+
+def test_a_run_in_a_terminals_background_is_not_suspended(on, tmp_path):
+    words = shlex.join(
+        map(str, [sys.executable, "-m", "nodescope", "run", *on("node1"), "sleep", "1"])
+    )
+    ours, theirs = pty.openpty()
+    shell = ["setsid", "-wc", "bash", "-mc", f"{words} & wait $!"]
+    status = subprocess.run(
+        shell, stdin=theirs, stdout=theirs, stderr=theirs, cwd=tmp_path
+    ).returncode
+    assert status == 0, os.read(ours, 9999)
 
 
 def test_a_closed_output_ends_the_job(cli, on):

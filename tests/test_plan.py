@@ -59,6 +59,17 @@ def test_each_numa_node_and_core_class_is_measured_apart():
     assert by_scope == {"performance": (0,), "efficiency": (4,), "": (0, 1, 2, 3, 4, 5)}
 
 
+def test_a_few_threads_are_spread_and_still_speak_for_the_node():
+    tasks, _ = plan("triad", sockets=2, cores=16, load=machines.load(cpus=32, quota=4))
+    assert {task.scope: task.cpus for task in tasks if len(task.cpus) > 1} == {
+        "": (0, 1, 16, 17),
+        "numa0": (0, 1, 2, 3),
+        "numa1": (16, 17, 18, 19),
+    }
+    only_small = plan("flops", cores=2, small_cores=2, allowed=[2, 3])[0]
+    assert [(task.cpus, task.scope) for task in only_small] == [((2,), ""), ((2, 3), "")]
+
+
 def test_core_latency_takes_one_pair_at_each_distance():
     found = {task.scope: task.cpus for task in plan("core-latency", sockets=2, smt=2)[0]}
     assert found == {"shared cache": (0, 1), "other socket": (0, 4), "same core": (0, 8)}

@@ -81,6 +81,18 @@ def test_two_users_take_turns_on_a_node(cli, cluster):
     assert not overlapping(cli)
 
 
+def test_network_probes_take_turns_too(cli, cluster):
+    words = ("-F", cluster.ssh_config, "-w", "node1", "--probes", "integer", "--threads", 1)
+    first = cli.start("probe", *words, "--seconds", 5)
+    wait_until(
+        lambda: "nodescope-turn" in cluster.ssh("node1", "cat /proc/net/unix"), "its turn", 60
+    )
+    probe(cli, cluster, "node[1-2]", "net-latency")
+    first.wait()
+    rows = sorted(cli("history", "--json").json["samples"], key=lambda row: row["time"])
+    assert [row["metric"] for row in rows] == ["integer", "net-latency", "net-latency"]
+
+
 def test_links_are_measured_both_ways_and_labelled(cli, cluster):
     cluster.shape("node3", "100mbit")
     done = probe(cli, cluster, "node[1-3]", "net-bandwidth", "--interface", "eth0", seconds=0.5)

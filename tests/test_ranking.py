@@ -45,6 +45,9 @@ def names(*candidates, **options):
         (load(quota=0.25, running=1), 1, 0.25),  # Caught waking, and using nothing.
         (load(cpus=1, busy=1, running=1, niced=1), 1, 1 / 1.1),
         (load(load_average=30.0), 1, 1),  # Waiting for a disk.
+        (load(cpus=2, busy=0.95, host_busy=2, running=7), 1, 0.25),  # Neighbours take the rest.
+        (load(cpus=64, physical=32, busy=32, running=32), 32, 0.625),
+        (load(cpus=64, physical=32), 64, 1),
         (load(steal=0.3), 1, 0.7),
     ],
 )

@@ -84,6 +84,24 @@ def test_an_inventory_says_where_and_as_whom(client, transport):
     assert client.nodes(transport, "@a", "-i", "hosts") == ["ok"]
 
 
+@both
+def test_a_listed_address_is_used_only_where_the_name_leads_nowhere(client, transport):
+    client.config.write_text(client.config.read_text().replace("Host *", "Host node*"))
+    rows = f"host,ip\nnode1,127.0.0.1\nnode9,{client.cluster.address('node2')}\n"
+    (client.folder / "hosts.csv").write_text(rows)
+    assert client.nodes(transport, "@all", "-i", "hosts.csv") == ["ok", "ok"]
+
+
+@both
+def test_the_configs_limits_on_keys_and_time_hold(client, need, transport):
+    need("nc")
+    slow = "Host node2\n ProxyCommand sh -c 'sleep 11; exec nc %h %p'\n ConnectTimeout 40"
+    anything = "Host node3\n StrictHostKeyChecking no\n UserKnownHostsFile /dev/null"
+    client.configure("Host node1\n HostKeyAlgorithms ecdsa-sha2-nistp256", slow, anything)
+    refused, *others = client.nodes(transport, "node[1-3]")
+    assert (refused != "ok", others) == (True, ["ok", "ok"])
+
+
 def test_a_chain_of_jumps_shares_one_connection_to_each(client):
     client.configure("Host node3 node4\n ProxyJump root@node1:22,node2")
     before = [client.logins(node) for node in ("node1", "node2")]
@@ -107,15 +125,11 @@ def test_a_crowd_passes_a_bastion_with_default_limits(client, transport):
 
 @both
 def test_a_dead_node_behind_a_bastion_and_a_dead_bastion(client, transport):
-    client.configure(
-        "Host node2 shut\n ProxyJump node1",
-        "Host shut\n HostName 127.0.0.1\n Port 9",
-        "Host node3\n ProxyJump shut",
-    )
+    dead = "Host shut down\n HostName 127.0.0.1\n Port 9"
+    client.configure("Host node2 shut\n ProxyJump node1", "Host node3\n ProxyJump down", dead)
     works, shut, behind = client.nodes(transport, "node2", "-w", "shut", "-w", "node3")
-    assert works == "ok"
+    assert (works, behind) == ("ok", "the jump host down: connection refused")
     assert shut in ("the jump host cannot reach it", "connection refused")
-    assert shut in behind
 
 
 @both

@@ -17,7 +17,7 @@ from nodescope.inventory.hosts import Inventory
 from nodescope.inventory.text import read_text
 
 # The most distinctive first. The last takes any file, and refuses what is not a list of hosts.
-FORMATS = (slurm_conf, sinfo, ansible_yaml, ansible_ini, table, genders, hostfile)
+FORMATS = (ansible_yaml, ansible_ini, slurm_conf, sinfo, table, genders, hostfile)
 
 
 def read_inventory(path: Path) -> Inventory:

@@ -6,18 +6,28 @@ from pathlib import Path
 
 from nodescope.inventory.errors import printable
 from nodescope.inventory.formats.ansible import Tree
+from nodescope.inventory.formats.hostfile import SETTINGS
 from nodescope.inventory.hosts import Inventory
 from nodescope.inventory.text import mistake
 
 _SECTION = re.compile(r"\[\s*([\w.-]+)\s*(?::\s*(\w+)\s*)?\]\s*(?:[#;].*)?")
 _SIGNS = re.compile(r"\sansible_\w+\s*=|\w\[\w+:\w+(:\d+)?\]")
+_VARIABLES = re.compile(r"[\w.-]+(\s+\w+=\S*){2,}")  # A hostfile's slots look the same.
+
+
+def _is_sign(line: str) -> bool:
+    own = _VARIABLES.fullmatch(line) and not SETTINGS.issuperset(
+        re.findall(r"(\w+)=", line.lower())
+    )
+    return bool(_SECTION.fullmatch(line) or _SIGNS.search(line) or own)
 
 
 def read(path: Path, text: str) -> Inventory | None:
     lines = enumerate(map(str.strip, text.split("\n")), 1)
     rows = [(number, line) for number, line in lines if line and line[0] not in "#;"]
-    if not any(_SECTION.fullmatch(line) or _SIGNS.search(line) for _, line in rows):
+    if not any(_is_sign(line) for _, line in rows):
         return None
+    sections = {match[1] for _, line in rows if (match := _SECTION.fullmatch(line))}
     tree, group, kind = Tree(path), "ungrouped", "hosts"
     for number, line in rows:
         if section := _SECTION.fullmatch(line):
@@ -41,6 +51,10 @@ def read(path: Path, text: str) -> Inventory | None:
                 what = f"expected a host and then name=value, not {printable(line, 40)!r}."
                 raise mistake(path, number, what)
             if kind == "children":
+                if first not in sections:
+                    raise mistake(
+                        path, number, f"there is no section for the group {printable(first)}."
+                    )
                 tree.child(group, first, number)
             else:
                 tree.host(group, first, number, {key: (value, number) for key, _, value in pairs})

@@ -62,7 +62,7 @@ class _Reader:
 
     def _variables(self, node: yaml.Node, depth: int) -> Variables:
         return {
-            key: (value.value, line)
+            key: ("{{ vault }}" if value.tag == "!vault" else value.value, line)
             for key, line, value in self.entries(node, depth)
             if isinstance(value, yaml.ScalarNode) and value.tag != NULL
         }

@@ -4,24 +4,27 @@ import re
 from pathlib import Path
 
 from nodescope.inventory.errors import InputError
-from nodescope.inventory.formats.hostfile import SETTINGS, alike
+from nodescope.inventory.formats.hostfile import SETTINGS
 from nodescope.inventory.formats.lines import content_lines, located, tighten
 from nodescope.inventory.hosts import Inventory
 from nodescope.inventory.names import expand
 
 
-def _looks_like(words: list[str]) -> bool:
-    if len(words) != 2 or alike(words) or words[1].partition("=")[0].lower() in SETTINGS:
+def _looks_like(rows: list[list[str]]) -> bool:
+    """Two words on a line could be much else, so ask for a sign of attributes."""
+    pairs = [row for row in rows if len(row) == 2]
+    if not pairs or 2 * len(pairs) <= sum(len(row) > 1 for row in rows):
         return False
-    return bool(re.search("[,=]", words[1]) or re.search(r"^[a-z].*\d", words[0], re.IGNORECASE))
+    if any(re.search("[,=]", b) and b.partition("=")[0].lower() not in SETTINGS for _, b in pairs):
+        return True
+    numbered = all(re.match(r"(?i)[a-z].*\d", row[0]) for row in rows)
+    return numbered and all(re.fullmatch(r"(?i)[a-z_-]+", word) for _, word in pairs)
 
 
 def read(path: Path, text: str) -> Inventory | None:
     rows = [(number, tighten(line).split()) for number, line in content_lines(text)]
-    votes = [_looks_like(words) for _, words in rows if len(words) > 1]
-    # A lone "gpu1 node2" is more likely two hosts.
-    two_hosts = len(rows) == 1 and re.fullmatch(r"[\w.-]*\d[\w.-]*", rows[0][1][-1])
-    if "genders" not in path.name.lower() and (2 * sum(votes) <= len(votes) or two_hosts):
+    script = text.startswith("#!")
+    if "genders" not in path.name.lower() and (script or not _looks_like([row for _, row in rows])):
         return None
     inventory = Inventory()
     for number, words in rows:

@@ -11,6 +11,7 @@ from nodescope.inventory.names import expand, terms
 SETTINGS = {"slots", "max_slots", "max-slots", "cpu", "count", "username", "user", "port"}
 SETTINGS |= {"ifhn", "binding"}
 KINDS = "a host list, hostfile, Ansible inventory, slurm.conf, genders file or CSV of hosts"
+HINT = "In a plain list, put each host or range on a line of its own."
 
 
 def alike(words: list[str]) -> bool:
@@ -21,7 +22,10 @@ def alike(words: list[str]) -> bool:
 def read(path: Path, text: str) -> Inventory:
     inventory, lines = Inventory(), content_lines(text)
     for number, line in lines:
-        words = [word.strip("\"'") for word in terms(tighten(line).rstrip(";"))]
+        words = [
+            word.strip("\"'")
+            for word in terms(re.sub(r":(?=\w+=)", " ", tighten(line)).rstrip(";"))
+        ]
         patterns = [word for word in words if "=" not in word]
         pairs = (word.partition("=") for word in words if "=" in word)
         settings = {key.lower(): value for key, _, value in pairs}
@@ -30,7 +34,9 @@ def read(path: Path, text: str) -> Inventory:
             numbered = all(re.search(r"[a-z].*\d", word, re.IGNORECASE) for word in patterns)
             row = alike(patterns) or one_list or (numbered and len(lines) == 1)
             if not (patterns and row) or set(settings) - SETTINGS:
-                raise InputError(f"cannot read {printable(line, 40)!r}. This file is not {KINDS}.")
+                raise InputError(
+                    f"cannot read {printable(line, 40)!r}. This file is not {KINDS}. {HINT}"
+                )
             for key in ("slots", "max_slots"):
                 if not re.fullmatch(r"\d+|auto", settings.get(key, "0")):
                     raise InputError(f"{key} must be a number, not {printable(settings[key])!r}.")

@@ -30,13 +30,17 @@ def read(path: Path, text: str) -> Inventory | None:
             elif "nodename" in settings:
                 _add_nodes(inventory, defaults | settings)
     # A partition may stand above the nodes and node sets that it names.
+    usual = ""
     for source, number, settings in sorted(records, key=lambda r: "partitionname" in r[2]):
         group = settings.get("partitionname") or settings.get("nodeset")
-        if group and group.upper() != "DEFAULT":
-            words = terms(settings.get("nodes") or settings.get("feature", ""))
+        if group and group.upper() == "DEFAULT":
+            usual = settings.get("nodes", usual)
+        elif group:
+            words = terms(settings.get("nodes") or settings.get("feature") or usual)
             sets = inventory.all_groups
             with located(source, number):
-                names = [n for word in words for n in sets.get(word.lower()) or expand(word, {})]
+                names = [n for word in words for n in sets.get(word.lower()) or expand(word)]
+            inventory.groups.pop(group.lower(), None)  # It outranks a feature or Gres of that name.
             inventory.group(group, (name for name in names if name in inventory.hosts))
     return inventory
 
@@ -56,10 +60,15 @@ def _records(path: Path, text: str, above: list[Path], seen: list[Path]) -> Iter
             joined.append((number, line))
     for number, line in joined:
         if not (include := re.fullmatch(r"(?i)include\s+(.+)", line)):
+            if re.match(r"(?i)NodeName\s+[^=\s]", line):
+                raise mistake(path, number, "expected = after NodeName.")
             settings = {key.lower(): a or b for key, a, b in _SETTING.findall(line)}
             yield path, number, {k: v for k, v in settings.items() if v != "(null)"}
             continue
-        wanted = str(path.parent / include[1].strip('"'))
+        cluster = re.search(r"(?im)^\s*ClusterName\s*=\s*(\S+)", text)
+        wanted = str(
+            path.parent / include[1].strip('"').replace("%c", cluster[1] if cluster else "%c")
+        )
         for other in map(Path, sorted(glob.glob(wanted)) if "*" in wanted else [wanted]):
             seen.append(other)
             if other.resolve() in above or len(seen) > MAX_INCLUDES or len(above) > 20:
@@ -91,7 +100,7 @@ def _add_nodes(inventory: Inventory, settings: dict[str, str]) -> None:
     for name, address in zip(
         names, addresses * len(names) if len(addresses) == 1 else addresses, strict=True
     ):
-        inventory.add(name, address=address if address != name else None)
+        inventory.add(name, fallback=address if address != name else None)
     lists = ("feature", "features", "availablefeatures", "partitions")
     groups = [word for key in lists for word in terms(settings.get(key, ""))]
     for resource in terms(re.sub(r"\([^)]*\)", "", settings.get("gres", ""))):  # gpu:a100:4

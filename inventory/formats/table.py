@@ -8,14 +8,14 @@ from nodescope.inventory.errors import InputError
 from nodescope.inventory.formats.hostfile import alike
 from nodescope.inventory.formats.lines import content_lines, located
 from nodescope.inventory.hosts import Inventory
-from nodescope.inventory.names import expand
+from nodescope.inventory.names import expand, is_name
 from nodescope.inventory.text import find_table, heading, mistake
 
 # In order of preference.
-HOST = ("host", "hostname", "node", "nodename", "hosts", "hostnames", "nodes", "fqdn", "name")
-ALSO_HOST = ("machine", "machinename", "server", "servername", "computer", "computername")
+HOST = ("host", "hostname", "node", "nodename", "hosts", "hostnames", "nodes", "fqdn")
+ALSO_HOST = ("machine", "machinename", "server", "servername", "computer", "computername", "name")
 ADDRESS = ("address", "ip", "ipaddress", "addr", "ansiblehost")
-REACH = {"address": ADDRESS, "port": ("port", "sshport"), "user": ("user", "username", "sshuser")}
+REACH = {"port": ("sshport", "port"), "user": ("sshuser", "user", "username")}
 GROUPS = ("group", "role", "tag", "partition", "feature", "class", "type", "queue", "label")
 
 
@@ -33,7 +33,9 @@ def read(path: Path, text: str) -> Inventory | None:
         if not filled or cells[0].lstrip().startswith("#"):
             return False
         return (
-            filled[0] in HOST + ALSO_HOST + ADDRESS if spreadsheet else filled[0] == first in HOST
+            filled[0] in HOST + ALSO_HOST + ADDRESS
+            if spreadsheet
+            else filled[0] == first in (*HOST, "name")
         )
 
     found = find_table(path, text, lambda cells: sum(map(bool, cells)) > 1 and is_header(cells))
@@ -56,6 +58,13 @@ def read(path: Path, text: str) -> Inventory | None:
                 )
             names, row = expand(cells[column], {}), dict(zip(keys, cells, strict=True))
             reach = {k: next(filter(None, map(row.get, words)), None) for k, words in REACH.items()}
+            if any("switch" in key or "pdu" in key for key in keys):  # Then a port is one of those.
+                reach["port"] = row.get("sshport")
+            # Such a column also holds "DHCP", or a street.
+            cells_given = (row.get(word, "").partition("/")[0] for word in ADDRESS)
+            reach["fallback"] = next(
+                (c for c in cells_given if is_name(c) and re.search(r"[\d.]", c)), None
+            )
             for name in names:
                 inventory.add(name, **reach)
         for title, key, value in zip(header, keys, cells, strict=True):
@@ -64,4 +73,5 @@ def read(path: Path, text: str) -> Inventory | None:
             if key.removesuffix("s") in GROUPS:
                 for group in re.findall(r"[^,;|\s]+", value):
                     inventory.group(group, names)
-    return inventory
+    # One line, such as "login,server,node1", is a list and not a header.
+    return inventory if inventory.hosts or spreadsheet or len(header) == 1 else None

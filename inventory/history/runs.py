@@ -40,6 +40,17 @@ def count_runs(history: History, workload: str) -> dict[str, int]:
         return {name: count for name, count in rows}
 
 
+def has_sizes(history: History, workload: str) -> bool:
+    query = sa.select(runs.c.id).join(nodes).where(nodes.c.cluster == history.cluster)
+    sized = (
+        runs.c.workload == workload,
+        runs.c.outcome == Outcome.OK,
+        runs.c.input_size.is_not(None),
+    )
+    with history.reading() as connection:
+        return connection.scalar(query.where(*sized).limit(1)) is not None
+
+
 def save_model(history: History, document: dict[str, Any]) -> None:
     row = {"cluster": history.cluster, "time": time.time(), "document": json.dumps(document)}
     with history.writing() as connection:

@@ -83,7 +83,7 @@ class Connector:
     def _through_ssh(self, config: SshConfig, command: str) -> Pipe:
         def attempt() -> Pipe:
             with shared_door if config.proxied else contextlib.nullcontext():
-                return openssh.open_pipe(config, command, self.access.timeout_s)
+                return openssh.open_pipe(config, command, config.patience_s(self.access.timeout_s))
 
         return persist(attempt)
 

@@ -57,3 +57,7 @@ def denied(user: str, locked_key: str = "") -> NodeError:
         "Use ssh-copy-id or ssh-add. For a password or second factor, open a ControlMaster first."
     )
     return NodeError("auth", f"permission denied for {user}", remedy)
+
+
+def at_jump(name: str, error: NodeError) -> NodeError:
+    return NodeError(error.status, f"the jump host {name}: {error.cause}", error.remedy)

@@ -27,7 +27,7 @@ def open_pipe(config: SshConfig, command: str, timeout_s: float) -> ProcessPipe:
     options = [f"-o{option}" for option in (*OPTIONS, f"ConnectTimeout={whole_s}")]
     # The first output shows that the login is over.
     argv = ["ssh", "-T", *options, *config.arguments, f"echo; {command}"]
-    pipe = ProcessPipe(argv, partial(explain, config.user, whole_s))
+    pipe = ProcessPipe(argv, partial(explain, config, whole_s))
     try:
         if (first := pipe.peek(timeout_s + LOGIN_TIMEOUT_S)) is None:
             raise failures.no_answer(timeout_s + LOGIN_TIMEOUT_S)
@@ -40,7 +40,26 @@ def open_pipe(config: SshConfig, command: str, timeout_s: float) -> ProcessPipe:
     return pipe
 
 
-def explain(user: str, timeout_s: float, status: int | None, stderr: str) -> NodeError | None:
+def explain(
+    config: SshConfig, timeout_s: float, status: int | None, stderr: str
+) -> NodeError | None:
+    found = _explain(config.user, timeout_s, status, stderr)
+    # If ours lost its stream and no forwarding was refused, it was the jump's ssh that failed.
+    if (
+        found
+        and config.jump
+        and "kex_exchange" in stderr
+        and not re.search("open failed|stdio forw", stderr)
+    ):
+        return (
+            found
+            if isinstance(found, failures.Dropped)
+            else failures.at_jump(config.jump.arguments[-1], found)
+        )
+    return found
+
+
+def _explain(user: str, timeout_s: float, status: int | None, stderr: str) -> NodeError | None:
     if refusal := failures.slurm_refusal(stderr):
         return refusal
     if status != OWN_FAILURE:

@@ -11,10 +11,11 @@ import paramiko
 
 from nodescope.inventory.errors import NodeError
 from nodescope.inventory.transports import failures
+from nodescope.inventory.transports.choice import accepts_any_key
 from nodescope.inventory.transports.dialing import Link, dial, tunnel
 from nodescope.inventory.transports.identities import Identities
 from nodescope.inventory.transports.known_hosts import entries_for
-from nodescope.inventory.transports.pacing import CONNECT_TIMEOUT_S, persist, shared_door
+from nodescope.inventory.transports.pacing import persist, shared_door
 from nodescope.inventory.transports.pipe import CHUNK_BYTES, POLL_S, STDERR_BYTES
 from nodescope.inventory.transports.ssh_config import SshConfig
 
@@ -99,7 +100,7 @@ class ParamikoClient:
         self._bastion_locks: dict[tuple[str, ...], threading.Lock] = {}
 
     def open(self, config: SshConfig, command: str) -> ChannelPipe:
-        transport = self._connect(config, self._timeout_s)
+        transport = self._connect(config)
         with _watched(transport):
             channel = transport.open_session()
             channel.exec_command(command)
@@ -111,17 +112,16 @@ class ParamikoClient:
         with self._bastion_locks.setdefault(key, threading.Lock()):
             if key not in self._bastions:
                 try:
-                    self._bastions[key] = self._connect(config, self._timeout_s)
+                    self._bastions[key] = self._connect(config)
                 except NodeError as error:
-                    cause = f"the jump host {key[-1]}: {error.cause}"
-                    self._bastions[key] = NodeError(error.status, cause, error.remedy)
+                    self._bastions[key] = failures.at_jump(key[-1], error)
             found = self._bastions[key]
         if isinstance(found, NodeError):
             raise NodeError(found.status, found.cause, found.remedy)
         return found
 
-    def _connect(self, config: SshConfig, timeout_s: float) -> paramiko.Transport:
-        attempt = partial(self._attempt, config, timeout_s)
+    def _connect(self, config: SshConfig) -> paramiko.Transport:
+        attempt = partial(self._attempt, config, config.patience_s(self._timeout_s))
         locked = self._identities.locked(config)
         try:
             return persist(attempt)
@@ -134,7 +134,6 @@ class ParamikoClient:
         with contextlib.ExitStack() as held:
             if config.get("proxycommand"):  # It may well be an ssh through one bastion.
                 held.enter_context(shared_door)
-                timeout_s = max(timeout_s, CONNECT_TIMEOUT_S)
             bastion = config.jump and self._bastion(config.jump)
             link = tunnel(bastion, config, timeout_s) if bastion else dial(config, timeout_s)
             held.enter_context(self._handshakes)
@@ -151,11 +150,13 @@ class ParamikoClient:
         # A server with several keys must show the one that we know.
         kinds = {entry.kind.replace("ssh-rsa", "rsa-sha2-512") for entry in known}
         options = transport.get_security_options()
-        options.key_types = sorted(options.key_types, key=lambda kind: kind not in kinds)
+        allowed = [k for k in options.key_types if k in config.get("hostkeyalgorithms").split(",")]
+        options.key_types = sorted(allowed, key=lambda kind: kind not in kinds)
         with _watched(transport):
             transport.start_client()
             shown = transport.get_remote_server_key().get_base64()
-            if not any(entry.key == shown and not entry.marker for entry in known):
+            trusted = any(entry.key == shown and not entry.marker for entry in known)
+            if not (trusted or (not known and accepts_any_key(config))):
                 raise failures.changed_key() if known else failures.unknown_key()
             said = ""
             with self._identities.offered(config) as keys:

@@ -8,12 +8,13 @@ import subprocess
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from nodescope.inventory.errors import NodeError
 from nodescope.inventory.hosts import Host
+from nodescope.inventory.transports.pacing import CONNECT_TIMEOUT_S
 
 RESOLVE_TIMEOUT_S = 20  # `Match exec` and name canonicalisation can take a while.
 MAX_HOPS = 8
@@ -48,6 +49,12 @@ class SshConfig:
     @property
     def proxied(self) -> bool:
         return bool(self.jump or self.get("proxycommand"))
+
+    def patience_s(self, usual_s: float) -> float:
+        """How long to wait for a first answer. A hurry holds only where no proxy has to start."""
+        if usual_s < CONNECT_TIMEOUT_S and not self.get("proxycommand"):
+            return usual_s
+        return max(CONNECT_TIMEOUT_S, float(self.get("connecttimeout") or 0))
 
     def route(self) -> list["SshConfig"]:
         return [*(self.jump.route() if self.jump else []), self]
@@ -88,6 +95,12 @@ class Resolver:
         flags = [word for flag, value in given.items() if value for word in (flag, str(value))]
         arguments = (*self._file, *more, *flags, "--", host.address or host.name)
         config = SshConfig(arguments, _ask_ssh(arguments))
+        if host.fallback and _leads_nowhere(config, host.name):
+            direct = self.resolve(replace(host, address=host.fallback, fallback=None))
+            if not direct.is_plain(host.fallback):
+                return direct
+            # The name's own settings still apply.
+            return self.resolve(replace(host, fallback=None), more=[f"-oHostName={host.fallback}"])
         if jumps := config.get("proxyjump"):
             return SshConfig(arguments, config.options, self._hop(config.expand(jumps), depth))
         return config
@@ -107,6 +120,15 @@ class Resolver:
                     host, depth + 1, ("-J", earlier) if earlier else ()
                 )
             return self._hops[jumps]
+
+
+def _leads_nowhere(config: SshConfig, name: str) -> bool:
+    if config.hostname != name.lower() or config.get("proxyjump") or config.get("proxycommand"):
+        return False
+    try:
+        return not socket.getaddrinfo(name, None)
+    except (OSError, UnicodeError):
+        return True
 
 
 def _ask_ssh(arguments: Sequence[str]) -> dict[str, list[str]]:

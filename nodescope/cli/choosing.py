@@ -32,6 +32,8 @@ def needs_from(
 ) -> Needs:
     if size is not None and not 0 < size < 1e300:
         raise InputError("--size must be a positive number.")
+    if duration and not parse_duration(duration):
+        raise InputError("--duration must be more than zero.")
     name = printable(workload or "")
     return Needs(
         name.lower() if name.lower() in PROFILES else name,

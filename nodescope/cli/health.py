@@ -61,7 +61,7 @@ def health(
         raise InputError("--accept needs -w, and goes with neither --at nor --check.")
     if probes and not accept:
         raise InputError("--probes goes only with --accept. A verdict rests on every probe.")
-    moment, names = Moment.parse(at) or Moment.now(), setup.stored_names()
+    moment, names = Moment.parse(at) or Moment.now(), setup.stored_names(warn=False)
     report = verdicts.judge(setup.history, moment)
     if accept:
         said = verdicts.accept(setup.history, report, sorted(names), setup.stored_probes(probes))

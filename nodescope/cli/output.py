@@ -91,11 +91,11 @@ def warn_of_failures(visits: Sequence["Visit"]) -> None:
         warn(line)
 
 
-def finish(visits: Sequence["Visit"], unstored: Exception | None) -> NoReturn:
+def finish(visits: Sequence["Visit"], error: Exception | None) -> NoReturn:
     """Say what went wrong, and exit by how many nodes failed."""
     warn_of_failures(visits)
-    if unstored:
-        raise unstored
+    if error:
+        raise error
     failed = sum(visit.error is not None for visit in visits)
     raise typer.Exit(0 if not failed else 1 if failed == len(visits) else SOME_FAILED)
 

@@ -7,7 +7,7 @@ from typer import Option
 from nodescope.cli import options, output
 from nodescope.cli.results import burst_json, print_results
 from nodescope.cli.setup import Setup
-from nodescope.inventory.errors import InputError
+from nodescope.inventory.errors import InputError, NodescopeError
 
 MIN_SECONDS, MAX_SECONDS = 0.01, 3600
 
@@ -72,4 +72,5 @@ def probe(
         print_results(visits, details)
     with recorder.tolerant():
         learning.digest(setup.history)
-    output.finish(visits, recorder.error)
+    nothing = not any(visit.bursts or visit.error for visit in visits)
+    output.finish(visits, NodescopeError("nothing was measured.") if nothing else recorder.error)

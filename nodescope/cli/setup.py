@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from nodescope.cli import options, output
 from nodescope.inventory.config import Config, read_config
 from nodescope.inventory.hosts import Host, Inventory, select_hosts
-from nodescope.inventory.names import expand
+from nodescope.inventory.names import expand, fold, is_name
 from nodescope.inventory.transports import Access, Transport
 from nodescope.inventory.transports.pacing import CONNECT_TIMEOUT_S
 
@@ -62,7 +62,9 @@ class Setup:
 
     def _named(self, main: Mapping[str, str]) -> tuple[list[str] | None, list[str]]:
         """The names given to include, if any, and to exclude."""
-        groups = self._inventory.all_groups if self._inventory else None
+        groups = (
+            self._inventory.all_groups if self._inventory else {"all": [*filter(is_name, main)]}
+        )
 
         def names(patterns: Sequence[str]) -> list[str]:
             # An imported name need not be one that a pattern can spell.
@@ -71,12 +73,14 @@ class Setup:
         named = self.include or (["@all"] if self.inventory_file else None)
         return names(named) if named else None, names(self.exclude or [])
 
-    def stored_names(self) -> set[str]:
+    def stored_names(self, warn: bool = True) -> set[str]:
         """The main names of the chosen nodes that the history knows: by default, all of them."""
         from nodescope.inventory.history.nodes import main_names
 
         main = main_names(self.history)
         include, exclude = self._named(main)
+        if warn and (unknown := self.unknown_names()):
+            output.warn(f"{fold(unknown)}: not in the history")
         chosen = {main[name] for name in (main if include is None else include) if name in main}
         return chosen - {main.get(name, name) for name in exclude}
 

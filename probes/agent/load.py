@@ -7,7 +7,6 @@ from typing import Any, Dict, List, Optional
 from . import cgroup
 from .files import field, process_status, read
 
-NICE_STEP = 1.25  # Each nice level costs a thread this factor of its scheduler weight.
 GLANCES = 4
 
 
@@ -21,6 +20,7 @@ class Meter:
         self._cpus = os.sched_getaffinity(os.getpid())
         self._running: List[float] = []
         self._capped: List[float] = []
+        self._niced = 0
         self._start = self._counters()
 
     def _counters(self) -> List[float]:
@@ -46,18 +46,22 @@ class Meter:
     def glance(self) -> None:
         """Count those who want a CPU now, since used time stops growing once the node is full."""
         if self._node:
-            self._running.append(_runnable(self._node))
+            levels = _runnable(self._node)
+            self._running.append(len(levels))
+            self._niced += sum(level > 0 for level in levels)
         else:
             host = field(read("/proc/stat"), "procs_running") - 1
             self._running.append(max(0, host) * len(self._cpus) / (os.cpu_count() or 1))
         if self._quota:
             same = self._node and self._quota[2].endswith(self._node.rpartition("/")[2])
-            self._capped.append(self._running[-1] if same else _runnable(self._quota[2]))
+            self._capped.append(self._running[-1] if same else len(_runnable(self._quota[2])))
 
     def stop(self) -> Dict[str, Any]:
         wall, own, node, host, niced, stolen = (
             after - before for before, after in zip(self._start, self._counters())
         )
+        if self._node:
+            niced = max(0, node - own) * self._niced / (sum(self._running) or 1)
         limit, room = self._cgroups.memory()
         memory = read("/proc/meminfo")
         free = 1024 * (field(memory, "MemAvailable:") or field(memory, "MemFree:"))
@@ -68,7 +72,7 @@ class Meter:
             "period_s": self._quota and self._quota[1],
             "busy": max(0, node - own) / wall,
             "host_busy": max(0, host - own) / wall,
-            "niced": 0 if self._node else niced / wall,
+            "niced": niced / wall,
             "steal": stolen / wall / len(self._cpus),
             "running": _mean(self._running),
             "running_in_quota": _mean(self._capped),
@@ -82,11 +86,11 @@ def _mean(values: List[float]) -> Optional[float]:
     return sum(values) / len(values) if values else None
 
 
-def _runnable(folder: str) -> float:
-    """Others' runnable threads in a cgroup, each weighed by its priority."""
+def _runnable(folder: str) -> List[int]:
+    """The nice level of each of others' runnable threads in a cgroup."""
     others = set(cgroup.threads(folder)) - set(os.listdir("/proc/self/task"))
     states = (process_status(thread) for thread in others)
-    return sum(NICE_STEP ** -int(s[17]) for s in states if s and s[1] == "R")
+    return [int(s[17]) for s in states if s and s[1] == "R"]
 
 
 def look(seconds: float) -> Dict[str, Any]:

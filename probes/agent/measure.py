@@ -1,6 +1,5 @@
 """Run a probe on pinned threads."""
 
-import contextlib
 import ctypes
 import os
 import threading
@@ -12,10 +11,6 @@ from .native import Region, Runner
 
 # Kept from one probe to the next on the same CPUs, since faulting pages in is slow.
 _regions: Dict[int, Region] = {}
-
-# If memory runs out after all, the kernel should take us and not the node's users.
-with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as _file:
-    _file.write("1000")
 
 
 def _on_each(cpus: List[int], work: Callable[[int], None], abort: Callable[[], None]) -> None:

@@ -1,14 +1,25 @@
 """Take turns with other users' probes."""
 
+import contextlib
 import errno
 import socket
 import time
 from typing import List
 
+from .files import read
+
 # An abstract socket is seen by every user, leaves no file, and is freed when its holder dies.
 NAME = "\0nodescope-turn"
 
+OOM_SCORE = "/proc/self/oom_score_adj"
+
 _held: List[socket.socket] = []
+_usual_score = read(OOM_SCORE)
+
+
+def _set_score(score: str) -> None:
+    with contextlib.suppress(OSError), open(OOM_SCORE, "w") as file:
+        file.write(score)
 
 
 def take(wait_s: float) -> bool:
@@ -25,9 +36,11 @@ def take(wait_s: float) -> bool:
             time.sleep(0.1)
         else:
             _held.append(lock)
+            _set_score("1000")  # If memory runs out after all, we should go and not the users.
             return True
 
 
 def give_back() -> None:
+    _set_score(_usual_score)  # A job would inherit it.
     while _held:
         _held.pop().close()

@@ -36,9 +36,9 @@ def _subject(series: Series) -> frozenset[str]:
 
 def cluster_changes(findings: Sequence[Finding], judged: Iterable[Series]) -> list[ClusterChange]:
     """Falls of one probe that most nodes, or nearly all links, took at about the same time."""
-    subjects, falls = defaultdict(set), defaultdict(list)
+    alike, falls = defaultdict(list), defaultdict(list)
     for series in judged:
-        subjects[series.trace.key.probe, series.trace.stepped].add(_subject(series))
+        alike[series.trace.key.probe, series.trace.stepped].append(series)
     for finding in findings:
         falls[finding.trace.key.probe, finding.trace.stepped].append(finding)
     changes = []
@@ -50,7 +50,8 @@ def cluster_changes(findings: Sequence[Finding], judged: Iterable[Series]) -> li
         most_loss = whole.loss + max(0.1, min(whole.loss, (1 - whole.loss) / 2))
         shared = [f for f in found if abs((f.onset_time or 0) - onset) <= slack]
         hit = {_subject(finding.series) for finding in shared}
-        needed = (MOST_LINKS if found[0].trace.key.peer else MOST) * len(subjects[probe])
+        there = {_subject(s) for s in alike[probe] if s.trace.times[0] <= onset}
+        needed = (MOST_LINKS if found[0].trace.key.peer else MOST) * len(there)
         if len(hit) >= max(MIN_NODES, needed):
             explained = [f for f in shared if (f.loss or 0) <= most_loss]
             changes.append(ClusterChange(explained, sorted(set().union(*hit))))

@@ -142,9 +142,21 @@ def accept(
 
 
 def _still_measured(traces: Sequence[Trace]) -> list[Trace]:
-    """Without our own series that a new kernel, size or peer has replaced."""
-    newest = max((trace.times[-1] for trace in traces if trace.key.kernel_version), default=0)
-    return [t for t in traces if not t.key.kernel_version or t.times[-1] >= newest - STALE_S]
+    """Without series that were given up long ago, or replaced by a new kernel, size or peer."""
+
+    def current(trace: Trace) -> bool:
+        alike = [
+            t
+            for t in traces
+            if bool(t.key.kernel_version) == bool(trace.key.kernel_version) and not t.stepped
+        ]
+        # Another benchmark may run only monthly.
+        usual_gap = float(np.median(np.diff(trace.times))) if len(trace.times) > 1 else 0
+        return trace.stepped or max(t.times[-1] for t in alike) - trace.times[-1] <= max(
+            STALE_S, 10 * usual_gap
+        )
+
+    return [trace for trace in traces if current(trace)]
 
 
 def _twin_findings(history: History, current: Sequence[Series], at: Moment) -> Iterator[Finding]:
