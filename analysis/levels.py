@@ -12,7 +12,7 @@ from nodescope.analysis.changes import find_changes
 BLOCKS = 96  # Medians of blocks shed spikes and most autocorrelation, and bound the search.
 KNOTS = 32
 MIN_RAMP_BLOCKS = 8
-MIN_ERRORS = 4
+MIN_ERRORS = 5  # High, because the places compared were chosen for looking different.
 
 
 class Shift(NamedTuple):
@@ -34,14 +34,21 @@ def _differ(left: Floats, right: Floats) -> bool:
     return bool(abs(np.median(left) - np.median(right)) > MIN_ERRORS * error)
 
 
+def _level_edges(values: Floats) -> list[int]:
+    """A change may also be one of trend or of spread, which leaves the level where it was."""
+    marks = [0, *(change.index for change in find_changes(values)), len(values)]
+    while True:  # Dropping one changes what its neighbours stand between.
+        kept = [0]
+        for mark, end in itertools.pairwise(marks[1:]):
+            if _differ(values[kept[-1] : mark], values[mark:end]):
+                kept.append(mark)
+        if len(kept) + 1 == len(marks):
+            return marks
+        marks = [*kept, len(values)]
+
+
 def find_shifts(values: Floats) -> list[Shift]:
-    edges = [0]
-    marks = [*(change.index for change in find_changes(values)), len(values)]
-    # A change may also be one of trend or of spread, which leaves the level where it was.
-    for mark, end in itertools.pairwise(marks):
-        if _differ(values[edges[-1] : mark], values[mark:end]):
-            edges.append(mark)
-    edges.append(len(values))
+    edges = _level_edges(values)
     medians = [float(np.median(values[low:high])) for low, high in itertools.pairwise(edges)]
     steps = [
         Shift(at, at, *pair)

@@ -37,10 +37,13 @@ def read(tmp_path):
     "text",
     [
         HEAD + "2026-03-02T14:30:00Z,n,m,1234.5\n2026-03-13T15:30+01:00,n,m,7",
-        "Results;;;\n\nValue;Metric;Host;Time (UTC)\n1.234,5;m;n;02.03.2026 14:30\n;;;\n7;m;n;13.03.2026 14:30\n",
+        "Results;;;\n\nValue;Metric;Host;Time (UTC)\n"
+        "1.234,5;m;n;02.03.2026 14:30\n;;;\n7;m;n;13.03.2026 14:30\n",
         HEAD + '3/2/2026 2:30 PM,n,m,"1,234.5"\n3/9/2026,n,m,N/A\n3/13/2026 2:30 PM,n,m,7\n',
         HEAD + "2/3/26 14:30,n,m,1 234.5\n13/3/26 16:30 UTC+2,n,m,7e0\nTotal,,,1241.5\n",
-        "date\ttime\tnode\tmetric\tvalue\n2 Mar 2026\t14:30\tn\tm\t1234,5\n13 Mar 2026\t14:30\tn\tm\t7\n",
+        "date\ttime\tnode\tmetric\tvalue\n"
+        "2 Mar 2026\t14:30\tn\tm\t1234,5\n13 Mar 2026\t14:30\tn\tm\t7\n",
+        HEAD + "46083.6041666667,n,m,1234.5\n46094.6041666667,N,M.,7\n",
         HEAD + f"{TIMES[0]:.0f},n,m,1234.5\n{TIMES[1] * 1000:.0f},n,m,7\n",
         '{"time":"2026-03-02 14:30","node":"n","metric":"m","value":1234.5}\n\n'
         '{"time":"2026-03-13 14:30","node":"n","metric":"m","value":7}\n',
@@ -140,7 +143,9 @@ def filled(cli, tmp_path):
 
 def stored(path):
     with sqlite3.connect(path) as connection:
-        joined = "SELECT * FROM bursts b JOIN series s ON s.id = series_id JOIN nodes n ON n.id = node_id"
+        joined = (
+            "SELECT * FROM bursts b, series s, nodes n WHERE s.id = series_id AND n.id = node_id"
+        )
         return [
             [cell or None for cell in row] for row in connection.execute(joined + " ORDER BY b.id")
         ]

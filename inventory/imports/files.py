@@ -3,10 +3,12 @@
 import base64
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from nodescope.inventory.errors import InputError, printable
 from nodescope.inventory.imports.numbers import Numbers
@@ -155,6 +157,12 @@ def _flag(cell: str) -> bool | None:
     return cell.lower() in ("true", "yes", "1") if cell else None
 
 
+def _usual_spellings(cells: Iterable[str]) -> dict[str, str]:
+    first: dict[str, str] = {}
+    counted = Counter(cells).most_common()
+    return {c: first.setdefault(normalize("NFKC", c).casefold().rstrip("."), c) for c, _ in counted}
+
+
 class _Reader:
     def __init__(
         self, names: list[str], rows: list[list[str]], day_first: bool | None, decimal: str | None
@@ -165,6 +173,11 @@ class _Reader:
         self._numbers = Numbers((row[at] for at in numeric for row in rows), decimal)
         self._naming = [1, 2, *(at for at, name in enumerate(names) if name in SERIES_COLUMNS)]
         self._extras = [(at, name) for at, name in enumerate(names) if name in BURST_COLUMNS]
+        # In a typed file, "Flops" and "flops" are one metric. An export means what it says.
+        typed = "kernel_version" not in names or not any(
+            row[names.index("kernel_version")] for row in rows[:1]
+        )
+        self._usual = [_usual_spellings(row[at] for row in rows) if typed else {} for at in (1, 2)]
         self._known: dict[tuple[str, ...], Incoming] = {}
         self.series: dict[tuple[str, SeriesKey], Incoming] = {}
         self.skipped = 0
@@ -212,6 +225,8 @@ class _Reader:
         return self._numbers.read if name in MEASURES else others.get(name, self._count)
 
     def _series(self, row: dict[str, str], stepped: bool) -> Incoming:
+        for name, usual in zip(("node", "metric"), self._usual, strict=True):
+            row[name] = usual.get(row[name], row[name])
         node, metric, unit = (_text(row.get(name, "")) for name in ("node", "metric", "unit"))
         if not (node and metric):
             raise InputError(f"the {'metric' if node else 'node'} is empty.")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from unicodedata import normalize
 
 from nodescope.inventory.errors import InputError, printable
 
@@ -34,7 +35,7 @@ class Numbers:
         """None for a cell that says it has no value."""
         if self._decimal == "." and cell.replace(".", "", 1).isdecimal() and len(cell) < 100:
             return float(cell)
-        text, mark = cell.translate(_TIDY), self._decimal or "."
+        text, mark = normalize("NFKC", cell.translate(_TIDY)), self._decimal or "."
         if text.lower() in MISSING:
             return None
         if not self._decimal and "," in text and _EITHER.fullmatch(text):

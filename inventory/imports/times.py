@@ -10,15 +10,23 @@ from dateutil import parser
 from nodescope.inventory.errors import InputError, printable
 
 UNIX_SECONDS = (1e9, 5e9)  # 2001 to 2128. No one counts that many steps.
+SERIAL_DAYS, SERIAL_1970 = (32874, 73051), 25569  # A spreadsheet's days, from 1990 to 2100.
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d{1,2})?")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2\d{2,4}\b")
 _NO_DATE = datetime(1, 1, 1)
 
 
+def _is_serial(cell: str) -> bool:
+    whole = re.fullmatch(r"(\d{5})([.,]\d+)?", cell)
+    return bool(whole and SERIAL_DAYS[0] <= int(whole[1]) < SERIAL_DAYS[1])
+
+
 class Times:
     def __init__(self, cells: Collection[str], day_first: bool | None) -> None:
         self._compact = all(map(_COMPACT_DATE.fullmatch, cells))
+        # Whole numbers in this range are as likely to be steps.
+        self._serial = all(map(_is_serial, cells)) and not all(cell.isdecimal() for cell in cells)
         found = [
             (int(m[1]), m[2], int(m[3])) for cell in cells if (m := _DAY_AND_MONTH.match(cell))
         ]
@@ -32,6 +40,8 @@ class Times:
         """Seconds since 1970 and False, or a step number and True."""
         if _NUMBER.fullmatch(cell) and not self._compact:
             number = float(cell.replace(",", "."))
+            if self._serial:
+                return round((number - SERIAL_1970) * 86400), False
             for per_second in (1, 1e3, 1e6, 1e9):
                 if UNIX_SECONDS[0] <= number / per_second < UNIX_SECONDS[1]:
                     return round(number / per_second, 6), False

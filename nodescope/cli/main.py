@@ -1,6 +1,7 @@
 """The `nodescope` command. Commands import what they need when run, so that help is quick."""
 
 import gc
+import io
 import signal
 import sys
 import traceback
@@ -67,6 +68,8 @@ def main() -> None:
     # and paramiko loads `invoke` only for a config parser that we do not use.
     gc.set_threshold(50_000)
     sys.modules.setdefault("invoke", None)  # type: ignore[arg-type]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold what the locale cannot spell.
+        sys.stdout.reconfigure(errors="replace")
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         if sys.argv[1:2] == ["health"] and "--check" in sys.argv:

@@ -19,7 +19,7 @@ from nodescope.cli import options, output
 from nodescope.cli.setup import Setup, with_stored_nodes
 from nodescope.inventory.errors import InputError, NodescopeError
 from nodescope.inventory.records import Moment
-from nodescope.inventory.units import parse_time
+from nodescope.inventory.units import format_when, parse_time
 
 
 class Format(StrEnum):
@@ -89,6 +89,10 @@ def import_(
         return
     nodes = len({one.node for one in series})
     print(f"Added {counts.added:,} samples to {len(series):,} series on {nodes:,} nodes.")
+    for stepped in sorted({one.stepped for one in series}):
+        times = [row["time"] for one in series if one.stepped == stepped for row in one.bursts]
+        first, last = (format_when(pick(times), stepped) for pick in (min, max))
+        print(f"They run from {first} to {last}.")
     others = {"were already there": counts.present, "had no value": skipped}
     others["differ from a stored sample of the same time, which was kept"] = counts.differing
     for what, count in others.items():
