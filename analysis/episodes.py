@@ -60,7 +60,7 @@ def decompose(times: Floats, speeds: Floats) -> list[Band]:
     level = level_of(speeds, shifts)
     episodes += _degradations(times, level, shifts)
     rest = (speeds - level) / np.maximum(level, 0.01 * usual)
-    episodes += _disturbances(times, rest)
+    episodes += _disturbances(times, rest, episodes[0] if cycle else None)
 
     # Only scales that the sampling resolves have a band, so none is invented across a gap.
     bands = [Band(float(scale)) for scale in whole.scales]
@@ -116,7 +116,7 @@ def _degradations(times: Floats, level: Floats, shifts: list[Shift]) -> list[Epi
     return found
 
 
-def _disturbances(times: Floats, rest: Floats) -> list[Episode]:
+def _disturbances(times: Floats, rest: Floats, cycle: Episode | None) -> list[Episode]:
     """Spikes and rises in noise. What they account for is taken out of `rest`."""
     count = len(rest)
     edges = [0, *(change.index for change in find_changes(np.sqrt(np.abs(rest)))), count]
@@ -136,6 +136,9 @@ def _disturbances(times: Floats, rest: Floats) -> list[Episode]:
                 found.append(Episode("noise", low, high, spread / calm - 1, 0, 0))
             else:
                 calm = spread
+    if cycle:  # A pulse's edge can fall on either side of a sample.
+        inside = range(cycle.start, cycle.stop)
+        spikes = [s for s in spikes if s.start not in inside or s.size < 1.2 * cycle.size]
     spikes = sorted(spikes, key=lambda spike: -spike.severity)[:MAX_SPIKES]
     for spike in spikes:
         rest[spike.start : spike.stop] = 0

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodescope.analysis.arrays import Floats
+from nodescope.analysis.arrays import Floats, Indices
 
 MIN_SAMPLES, MIN_CYCLES = 32, 4
 MAX_GRID_RATIO = 4  # With more gap than data, a period is sought in the longest stretch alone.
 GAP_RATIO = 10
 PADDING = 4
 SURPRISE = 1e-5  # The chance of so tall a peak in noise. Small, since the floor is estimated.
-MAX_PHASES = 48
+MAX_PHASES = 96
+MAX_FOLDED = 50_000
 
 
 class Cycle(NamedTuple):
@@ -34,11 +35,12 @@ def find_cycle(times: Floats, values: Floats) -> Cycle | None:
     offsets, part = times[first:last] - times[first], values[first:last]
     if len(part) < MIN_SAMPLES or not (frequency := _strongest(offsets / spacing, part)):
         return None
-    period = spacing / frequency
     phases = int(np.clip(round(1 / frequency), 2, min(MAX_PHASES, len(part) // MIN_CYCLES)))
-    turns = offsets / period + 0.5 / phases
-    phase, cycle = (turns % 1 * phases).astype(np.intp), turns.astype(np.intp)
-    centred = part - (np.bincount(cycle, part) / np.bincount(cycle).clip(1))[cycle]
+    period = spacing / _sharpened(offsets / spacing, part, frequency, phases)
+    phase, cycle = _place(offsets / period, phases)
+    means = np.bincount(cycle, part) / np.bincount(cycle).clip(1)
+    means[-1] = means[-2]  # The last cycle is cut short, perhaps in a dip.
+    centred = part - means[cycle]
 
     profile = _fold(phase, centred, phases)[phase]
     # The cycles in which the pattern stands at half its strength or more.
@@ -54,7 +56,28 @@ def find_cycle(times: Floats, values: Floats) -> Cycle | None:
     return Cycle(period, first + start, first + stop, shortfall)
 
 
-def _fold(phase: np.ndarray, values: Floats, phases: int) -> Floats:
+def _place(turns: Floats, phases: int) -> tuple[Indices, Indices]:
+    """Each sample's phase and cycle."""
+    turns = turns + 0.5 / phases
+    return (turns % 1 * phases).astype(np.intp), turns.astype(np.intp)
+
+
+def _sharpened(positions: Floats, values: Floats, frequency: float, phases: int) -> float:
+    """The frequency near this one that folds best, since a small error smears a pulse's edges."""
+    if len(positions) > MAX_FOLDED:  # So long a record gives a sharp peak by itself.
+        return frequency
+    values = values - values.mean()
+
+    def explained(candidate: float) -> float:
+        phase = _place(positions * candidate, phases)[0]
+        return float(_fold(phase, values, phases)[phase] @ values)
+
+    candidates = frequency + np.linspace(-0.3, 0.3, 61) / positions[-1]
+    scores = np.array([explained(candidate) for candidate in candidates])
+    return float(np.median(candidates[scores >= scores.max() * (1 - 1e-9)]))
+
+
+def _fold(phase: Indices, values: Floats, phases: int) -> Floats:
     means = np.bincount(phase, values, phases) / np.bincount(phase, minlength=phases).clip(1)
     return np.asarray(means, dtype=np.float64)
 

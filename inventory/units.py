@@ -94,3 +94,7 @@ def format_span(length: float, stepped: bool) -> str:
     return (
         f"{format_number(length)} step{'s' * (length != 1)}" if stepped else format_duration(length)
     )
+
+
+def plural(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"

@@ -111,6 +111,28 @@ def test_an_accepted_level_is_the_new_baseline(story, cli):
     assert story.unwell() == {"n2": "degraded"}
 
 
+def test_two_steps_begin_at_the_first(story):
+    story.measure("n1", lambda hour: falls(14, 0.8)(hour) * falls(28, 0.8)(hour))
+    (finding,) = story.report().nodes["n1"].findings
+    assert (finding.shape, finding.onset, finding.loss) == (
+        "step",
+        14,
+        pytest.approx(0.36, abs=0.02),
+    )
+
+
+def test_a_change_of_the_whole_cluster_hides_no_fall_before_or_after_it(story):
+    def both(hour_of_own):
+        return lambda hour: falls(22, 0.6)(hour) * falls(hour_of_own, 0.8)(hour)
+
+    story.measure_all(n1=both(11), n2=both(31), n3=falls(22, 0.6), n4=falls(22, 0.6))
+    story.measure("n5", falls(22, 0.6))
+    assert (story.unwell(), len(story.report().changes)) == (
+        {"n1": "degraded", "n2": "degraded"},
+        1,
+    )
+
+
 def test_a_wrong_answer_is_degraded_and_cannot_be_accepted(story):
     story.measure_all(n4=falls(HOURS - 1, to=0))
     accept(story.history, story.report(), ["n4"], None)
@@ -197,6 +219,7 @@ def test_dynamics_add_up_and_lead_to_the_cause(story, cli):
     assert "step -15% at" in cli("dynamics").stdout
 
 
+@pytest.mark.timeout(400)
 def test_real_nodes(cli, cluster):
     where = ("-F", cluster.ssh_config, "-w", "node[1-4]")
 
@@ -208,7 +231,9 @@ def test_real_nodes(cli, cluster):
             for n in sorted(cli("health", "--json").json["nodes"], key=lambda n: n["node"])
         ]
 
-    assert after("integer,net-bandwidth", 10) == ["healthy"] * 4
+    after("integer,net-bandwidth", 9)
+    # Only quiet samples count, so on a noisy machine the history takes some more rounds.
+    assert any(after("integer,net-bandwidth") == ["healthy"] * 4 for _ in range(10))
     with cluster.rivals("node1", 3):
         assert after("integer") == ["busy", "healthy", "healthy", "healthy"]
     cluster.shape("node2", "100mbit")

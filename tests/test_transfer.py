@@ -76,6 +76,10 @@ def test_mistakes_and_ambiguities_name_their_line(read, rows, words):
         read(HEAD + rows)
 
 
+def test_other_peoples_words_are_not_taken_for_ours(read):
+    assert read("node,time,metric,value,kernel_version\nsum,1,m,5,5.15.0-91\n") == [(1, 5)]
+
+
 def test_options_settle_what_the_file_leaves_open(read):
     assert read(HEAD + '02/03/2026 14:30,n,m,"1,234"\n', True, ",") == [(TIMES[0], 1.234)]
 
@@ -87,7 +91,18 @@ def test_numbers_come_back_in_any_convention(hundredths, marks):
 
 
 def test_names_that_sound_like_times():
-    lower = ["mem_latency_ns", "runtime", "solve_s", "time per step", "x ms"]
+    lower = [
+        "mem_latency_ns",
+        "runtime",
+        "solve_s",
+        "time per step",
+        "x ms",
+        "wait_s",
+        "job_s",
+        "readLatency",
+        "cputime",
+        "usec",
+    ]
     higher = [
         "mem_triad_mib_s",
         "redis_get_rps",
@@ -95,6 +110,9 @@ def test_names_that_sound_like_times():
         "ops/s",
         "timesteps",
         "score",
+        "rows_s",
+        "MiB/s",
+        "uptime",
     ]
     assert [name for name in lower + higher if not higher_by_name(name)] == lower
 
@@ -118,11 +136,14 @@ def test_lower_is_better_turns_the_verdict(cli):
     rows = HEAD + "".join(
         f"{i},rank 0,solve,{(10 if i < 40 else 13) + i % 3 / 10}\n" for i in range(60)
     )
+    rows += "20,rank 0,solve,0\n"  # A glitch, which must not bend the loss.
     cli("import", "-", input=rows)
     assert cli("health", "--json").json["nodes"][0]["verdict"] == "healthy"
     cli("import", "-", "--lower-is-better", "sol*", input=rows)
     (node,) = cli("health", "--json", "-w", "rank 0").json["nodes"]
     assert (node["verdict"], node["onset"]) == ("degraded", 40)
+    assert node["loss"] == pytest.approx(1 - 10.1 / 13.1, abs=0.01)
+    assert cli("health", "--at", "2026-01-01").returncode == 2
     assert cli("health", "--json", "--at", 39).json["nodes"][0]["verdict"] == "healthy"
 
 

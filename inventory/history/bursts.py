@@ -101,6 +101,13 @@ def stored_probes(history: History) -> Sequence[str]:
         return connection.scalars(query.distinct()).all()
 
 
+def stored_time_kinds(history: History) -> set[bool]:
+    """True if any series has step numbers, and False if any has dates."""
+    query = sa.select(series.c.stepped).join(nodes).where(nodes.c.cluster == history.cluster)
+    with history.reading() as connection:
+        return set(connection.scalars(query.distinct()))
+
+
 def read_rows(
     history: History,
     names: Collection[str] | None = None,

@@ -32,9 +32,14 @@ class Trace:
 
     def rates(self, values: Floats) -> Floats:
         """The values as positive speeds, so that a loss is a share of one."""
-        if len(values) and (np.median(values) <= 0 if self.higher_is_better else values.min() <= 0):
+        if not len(values):
+            return values
+        middle = np.median(values)
+        if middle < 0 or (middle == 0 and not self.higher_is_better):  # Shares need another zero.
             values = values - values.min() + (np.abs(values).mean() or 1)
-        return values if self.higher_is_better else 1 / values
+        if self.higher_is_better:
+            return values
+        return 1 / values.clip(float(values[values > 0].min()))  # A time of zero is a glitch.
 
 
 def read_traces(

@@ -2,12 +2,18 @@
 
 import re
 
-_RATE = re.compile(r"(b|ops?|flops?|it|iter|req|per) (s|sec|second|day)\b|bandwidth|throughput")
+# Bytes, a plural or "per" before the seconds make a rate: mib_s, rows_s, tokens_per_second.
+_RATE = re.compile(
+    r"\b(([kmgt]i?)?b|[kmgt]?flop|op|it|iter|req|per|[a-z]+[^s\W]s) (s|sec|second|day)\b"
+    r"|bandwidth|throughput"
+)
 _DURATION = re.compile(
-    r"\b(ns|us|µs|ms|s|secs?|seconds|minutes|hours|(run|wall)?time|duration|elapsed|latency|lat)\b"
+    r"\b([nuµm]?s(ecs?)?|[a-z]*seconds|minutes|hours|[a-z]*(?<!up)time|duration|elapsed|delay"
+    r"|latency|lat|rtt)\b"
 )
 
 
 def higher_by_name(name: str) -> bool:
-    words = re.sub(r"[\W_]+", " ", name.lower().replace("/", " per "))
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).replace("/", " per ")
+    words = re.sub(r"[\W_]+", " ", spaced.lower())
     return bool(_RATE.search(words)) or not _DURATION.search(words)

@@ -78,12 +78,19 @@ def read_measurements(
 
 
 def _place(keys: Sequence[str], column: str) -> int | None:
+    # Outside our own exports, that is more likely the version of Linux.
+    if column == "kernel_version" and "wrong" not in keys:
+        return None
     words = REQUIRED.get(column, [heading(column)])
     return next((keys.index(word) for word in words if word in keys), None)
 
 
 def _keys(cells: Sequence[str]) -> list[str]:
     return [heading(re.sub(r"[(\[].*", "", cell)) for cell in cells]  # Drops "(UTC)" and units.
+
+
+def _is_total(first: str, time: str) -> bool:
+    return heading(first) in ("total", "totals", "sum") and time in ("", first)
 
 
 def _table(path: Path, text: str) -> tuple[list[str], Rows]:
@@ -104,13 +111,9 @@ def _table(path: Path, text: str) -> tuple[list[str], Rows]:
 
     def chosen() -> Rows:
         for line, cells in rows:
-            if cells[0][:3].lower() in ("tot", "sum") and heading(cells[0]) in (
-                "total",
-                "totals",
-                "sum",
-            ):
-                continue
             picked = [cells[at] for at in order]
+            if not picked[0][:1].isdecimal() and _is_total(cells[0], picked[0]):
+                continue
             if date is not None and re.match(r"\d\d?:", picked[0]):
                 picked[0] = f"{cells[date]} {picked[0]}"
             yield line, picked

@@ -92,7 +92,8 @@ def _label(entity: "Entity", stepped: bool) -> str:
         text = f"noise x{1 + about['size']:.1f} from {start}"
     else:
         word = "from" if entity.name == "drift" else "at"
-        text = f"{entity.name} {about['size']:+.0%} {word} {start}"
+        digits = int(abs(about["size"]) < 0.095)
+        text = f"{entity.name} {about['size']:+.{digits}%} {word} {start}"
     over = entity.name == "step" and not about["ongoing"]
     return text + ", over" * over + ", under load" * bool(about["under_load"])
 

@@ -10,7 +10,7 @@ from nodescope.cli import options, output
 from nodescope.cli.setup import Setup, with_stored_nodes
 from nodescope.inventory.errors import InputError
 from nodescope.inventory.names import fold
-from nodescope.inventory.units import format_size, format_time
+from nodescope.inventory.units import format_size, format_time, plural
 
 MAX_ROWS = 32
 
@@ -73,9 +73,6 @@ def _show_census(setup: Setup, details: bool, as_json: bool) -> None:
 
 
 def _facts_in_words(node: Mapping[str, Any]) -> dict[str, list[object]]:
-    def plural(count: int, thing: str) -> str:
-        return f"{count} {thing}{'s' * (count != 1)}"
-
     kinds = [f"{name} CPUs {cpus}" for name, cpus in node["core_classes"].items()]
     counts = [plural(node[f"{thing}s"], thing) for thing in ("socket", "core", "thread")]
     gpus = Counter((gpu["model"], gpu["memory_bytes"]) for gpu in node["gpus"])

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import IO, Annotated, cast
@@ -19,20 +19,13 @@ from nodescope.cli import options, output
 from nodescope.cli.setup import Setup, with_stored_nodes
 from nodescope.inventory.errors import InputError, NodescopeError
 from nodescope.inventory.records import Moment
-from nodescope.inventory.units import format_when, parse_time
+from nodescope.inventory.units import format_when, parse_time, plural
 
 
 class Format(StrEnum):
     CSV = "csv"
     JSONL = "jsonl"
     CUBEX = "cubex"
-
-
-def _matches(metric: str, patterns: Sequence[str] | None) -> bool:
-    return any(
-        fnmatch.fnmatchcase(metric, p.strip()) or metric == p
-        for p in ",".join(patterns or ()).split(",")
-    )
 
 
 def import_(
@@ -72,11 +65,16 @@ def import_(
         Path("/dev/stdin") if str(file) == "-" else file, day_first, decimal
     )
     for patterns, direction in ((lower, False), (higher, True)):
-        chosen = [one for one in series if _matches(one.key.probe, patterns)]
-        if patterns and not chosen:
-            raise InputError(f"{file} has no metric like {', '.join(patterns)}.")
-        for one in chosen:
-            one.higher_is_better = direction
+        for pattern in filter(None, map(str.strip, ",".join(patterns or ()).split(","))):
+            chosen = [
+                one
+                for one in series
+                if pattern == one.key.probe or fnmatch.fnmatchcase(one.key.probe, pattern)
+            ]
+            if not chosen:
+                raise InputError(f"{file} has no metric like {pattern!r}.")
+            for one in chosen:
+                one.higher_is_better = direction
     history = Setup(db=db).history
     counts = import_series(history, series)
     if reachable_names(history):  # Only nodes that we can reach are ever ranked.
@@ -88,7 +86,8 @@ def import_(
         )
         return
     nodes = len({one.node for one in series})
-    print(f"Added {counts.added:,} samples to {len(series):,} series on {nodes:,} nodes.")
+    added = plural(counts.added, "sample")
+    print(f"Added {added} to {len(series):,} series on {plural(nodes, 'node')}.")
     for stepped in sorted({one.stepped for one in series}):
         times = [row["time"] for one in series if one.stepped == stepped for row in one.bursts]
         first, last = (format_when(pick(times), stepped) for pick in (min, max))

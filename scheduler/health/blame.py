@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nodescope.inventory.history.traces import Floats
 from nodescope.scheduler.health.findings import Finding, Series
 
 MIN_NODES = 3
@@ -29,6 +30,13 @@ class ClusterChange:
     def typical(self) -> Finding:
         return sorted(self.findings, key=lambda f: f.onset_time or 0)[len(self.findings) // 2]
 
+    def common_level(self) -> tuple[Floats, Floats]:
+        """Times, and the nodes' median speed at each as a share of what it was at first."""
+        times = self.typical.series.times
+        some = [finding.series for finding in self.findings[:: 1 + len(self.findings) // 50]]
+        shares = [np.interp(times, s.times, s.rates) / (np.median(s.rates[:8]) or 1) for s in some]
+        return times, np.median(shares, axis=0)
+
 
 def _subject(series: Series) -> frozenset[str]:
     return frozenset(filter(None, (series.trace.node, series.trace.key.peer)))
@@ -46,16 +54,25 @@ def cluster_changes(findings: Sequence[Finding], judged: Iterable[Series]) -> li
         whole = ClusterChange(found, [])
         times, onset = whole.typical.series.times, whole.typical.onset_time or 0
         slack = max(3 * float(np.median(np.diff(times))), TOGETHER * float(times[-1] - times[0]))
-        # A node that fell much further than the rest has a fault of its own as well.
-        most_loss = whole.loss + max(0.1, min(whole.loss, (1 - whole.loss) / 2))
         shared = [f for f in found if abs((f.onset_time or 0) - onset) <= slack]
+        # A node that had a fall of its own before will show that one's onset.
+        shared += [
+            f for f in found if f not in shared and _fell_at(f.series, onset, slack, whole.loss)
+        ]
         hit = {_subject(finding.series) for finding in shared}
         there = {_subject(s) for s in alike[probe] if s.trace.times[0] <= onset}
         needed = (MOST_LINKS if found[0].trace.key.peer else MOST) * len(there)
         if len(hit) >= max(MIN_NODES, needed):
-            explained = [f for f in shared if (f.loss or 0) <= most_loss]
-            changes.append(ClusterChange(explained, sorted(set().union(*hit))))
-    return [change for change in changes if change.findings]
+            changes.append(ClusterChange(shared, sorted(set().union(*hit))))
+    return changes
+
+
+def _fell_at(series: Series, onset: float, slack: float, loss: float) -> bool:
+    before = series.rates[(series.times >= onset - slack) & (series.times < onset)]
+    after = series.rates[(series.times >= onset) & (series.times <= onset + slack)]
+    return bool(
+        len(before) and len(after) and np.median(after) < (1 - loss / 2) * np.median(before)
+    )
 
 
 def blame_links(

@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nodescope import analysis
+from nodescope.analysis.levels import find_shifts
 from nodescope.inventory.history.traces import Floats, Trace
 from nodescope.probes.catalogue import PROBES
 from nodescope.scheduler.classes import MIN_LOSS, laggards
 
 RECENT = 5  # Against twins, a node is taken at the best of this many, so only a lasting gap counts.
 MIN_WAITING_LOSS = 0.5  # Disks and links vary far more between healthy twins than CPUs do.
+MIN_OWN_LOSS = 0.1  # Nodes feel one change of the whole cluster a little differently.
 OWN_SPREADS = 3
 COLLAPSE = 3  # One sample this many times below all before it counts, if other peers agree.
 
@@ -79,7 +81,30 @@ def against_past(series: Series, false_alarm_rate: float) -> tuple[bool, Finding
         return found.enough or series.accepted is not None, None
     assert found.baseline is not None and found.current is not None
     levels = _in_unit(series, found.baseline), _in_unit(series, found.current)
-    return True, Finding(series, "past", found.kind, found.onset, found.loss, *levels)
+    return True, Finding(series, "past", *_beginning(series.rates, found), found.loss, *levels)
+
+
+def _beginning(rates: Floats, found: analysis.Assessment) -> tuple[str | None, int | None]:
+    """The first sizeable fall that still stands. `assess` sees several steps as one drift."""
+    shifts, lost = find_shifts(rates), (found.baseline or 0) - (found.current or 0)
+    for place, shift in enumerate(shifts):
+        if all(later.after < shift.before - lost / 10 for later in shifts[place:]):
+            sudden = shift.start == shift.stop and shift.before - shift.after >= 0.4 * lost
+            return "step" if sudden else "drift", shift.start
+    return found.kind, found.onset
+
+
+def beyond_common(
+    series: Series, common: tuple[Floats, Floats], false_alarm_rate: float
+) -> Finding | None:
+    """A fall of its own, once the level that the cluster shares at each time is taken out."""
+    own = series.rates / np.interp(series.times, *common).clip(1e-9)
+    found = analysis.assess(own, false_alarm_rate=false_alarm_rate)
+    if not found.degraded or found.loss < MIN_OWN_LOSS:
+        return None
+    now = float(np.median(series.values[-3:]))
+    usual = now * max(1e-9, 1 - found.loss) ** (-1 if series.trace.higher_is_better else 1)
+    return Finding(series, "past", *_beginning(own, found), found.loss, usual, now)
 
 
 def collapsed(series: Series) -> Finding | None:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from nodescope.inventory.errors import InputError
+from nodescope.inventory.history.bursts import stored_time_kinds
 from nodescope.inventory.history.conditions import (
     Condition,
     read_conditions,
@@ -31,6 +33,7 @@ from nodescope.scheduler.health.findings import (
     Series,
     against_past,
     against_twins,
+    beyond_common,
     collapsed,
 )
 from nodescope.scheduler.speeds import STALE_S
@@ -76,8 +79,12 @@ def judge(history: History, at: Moment) -> Report:
     by_node: dict[str, list[Trace]] = defaultdict(list)
     for trace in read_traces(history, at):
         by_node[trace.node].append(trace)
+    if (at.dated or at.step is not None) and stored_time_kinds(history) == {at.dated}:
+        kind = "step numbers" if at.dated else "dates"
+        raise InputError(f"the history's times are {kind}, so give --at as one.")
     current = [
-        Series(trace, conditions[node].accepted.get(trace.id))
+        # An acceptance has a date, so it cannot be placed before or after a step.
+        Series(trace, conditions[node].accepted.get(trace.id) if at.step is None else None)
         for node, traces in by_node.items()
         for trace in _still_measured(traces)
     ]
@@ -91,6 +98,9 @@ def judge(history: History, at: Moment) -> Report:
     changes = cluster_changes(falls + sudden, judged)
     explained = {finding.series for change in changes for finding in change.findings}
     falls, sudden = ([f for f in found if f.series not in explained] for found in (falls, sudden))
+    for change in changes:
+        common = change.common_level()
+        falls += filter(None, (beyond_common(f.series, common, rate) for f in change.findings))
     slow_links = [fall for fall in falls + sudden if fall.trace.key.peer]
     blamed, links = blame_links(slow_links, judged, main_names(history))
     found: dict[str, list[Finding]] = defaultdict(list, blamed)
@@ -105,8 +115,28 @@ def judge(history: History, at: Moment) -> Report:
         node: _verdict(node, condition, by_node[node], found[node], node in enough, at)
         for node, condition in conditions.items()
     }
+    _qualify(nodes, changes, by_node)
     confirmed = {fall.series for fall in falls}
     return Report(nodes, changes, [link for link in links if link.series in confirmed], conditions)
+
+
+def _qualify(
+    nodes: Mapping[str, NodeHealth],
+    changes: Sequence[ClusterChange],
+    traces: Mapping[str, Sequence[Trace]],
+) -> None:
+    """Say where "healthy" needs a footnote, and where a verdict is of long ago."""
+    for name in {name for change in changes for name in change.nodes} & nodes.keys():
+        if nodes[name].verdict == Verdict.HEALTHY:
+            nodes[name].reason = "no loss beyond the whole cluster's"
+    ends = {
+        name: max((t.times[-1] for t in own if not t.stepped), default=0)
+        for name, own in traces.items()
+    }
+    newest = max(ends.values(), default=0)
+    for name, end in ends.items():
+        if end and newest - end > STALE_S and nodes[name].verdict != Verdict.UNKNOWN:
+            nodes[name].reason += f", as of its last sample on {format_when(end, False)[:10]}"
 
 
 def refresh(history: History) -> None:
@@ -129,6 +159,8 @@ def accept(
             start = finding.onset or 0
             if finding.shape == "drift":
                 start = max(start, len(times) - ACCEPTED_SAMPLES)
+            if start and times[start] == times[start - 1]:  # Leave out the old level's samples.
+                start = min(len(times) - 1, int(np.searchsorted(times, times[start], "right")))
             levels.append((finding.trace.node, finding.trace.id, float(times[start])))
             said.append(f"{name}: {wording.describe(finding)}")
     for name in names:
@@ -214,7 +246,8 @@ def _verdict(
     if failure and failure[0] >= max(measured, look.time if look else 0):
         reason = f"could not be measured at {format_when(failure[0], False)}: {failure[1]}"
         return result(Verdict.UNKNOWN, reason, "Check that ssh reaches it, then probe it again.")
-    if own and len(own) == len(traces) and (age := at.clock - measured) > STALE_S:
+    newest = max((float(trace.times[-1]) for trace in traces if not trace.stepped), default=0.0)
+    if own and (age := at.clock - newest) > STALE_S:
         return result(
             Verdict.UNKNOWN, f"last measured {format_duration(age)} ago", "Probe it again."
         )
@@ -236,9 +269,8 @@ def _verdict(
             return result(Verdict.BUSY, reason, "Probe it when it is idle, to judge its hardware.")
     if not enough:
         reason = "too little history" if traces else "never measured"
-        return result(
-            Verdict.UNKNOWN, reason, "Probe it until it has 8 measurements taken while idle."
-        )
+        how = "Import at least 8 samples." if traces and not own else "Probe it 8 times while idle."
+        return result(Verdict.UNKNOWN, reason, how)
     return result(Verdict.HEALTHY, "no loss against its own past or its twins")
 
 

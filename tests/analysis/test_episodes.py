@@ -83,6 +83,14 @@ def test_interference_is_located_in_time(seed):
 
 
 @seeds
+@pytest.mark.parametrize("count", [580, 590])
+def test_a_pulse_is_one_episode_even_if_the_series_ends_inside_it(seed, count):
+    values = noise(seed) * np.where(STEPS % 24 < 5, 0.75, 1)
+    (only,) = episodes(values[:count], STEPS[:count])
+    assert only.period == pytest.approx(24, abs=0.03)
+
+
+@seeds
 def test_a_rise_in_noise(seed):
     worst = episodes(np.where(STEPS < 400, noise(seed), noise(seed, 0.05)))[0]
     assert (worst.kind, abs(worst.start - 400) < 25) == ("noise", True)
