@@ -39,7 +39,8 @@ class Trace:
             values = values - values.min() + (np.abs(values).mean() or 1)
         if self.higher_is_better:
             return values
-        return 1 / values.clip(float(values[values > 0].min()))  # A time of zero is a glitch.
+        least = float(values[values > 0].min())  # A time of zero is a glitch.
+        return 1 / np.where(values > 0, values, least)
 
 
 def read_traces(

@@ -89,8 +89,11 @@ def _beginning(rates: Floats, found: analysis.Assessment) -> tuple[str | None, i
     shifts, lost = find_shifts(rates), (found.baseline or 0) - (found.current or 0)
     for place, shift in enumerate(shifts):
         if all(later.after < shift.before - lost / 10 for later in shifts[place:]):
-            sudden = shift.start == shift.stop and shift.before - shift.after >= 0.4 * lost
-            return "step" if sudden else "drift", shift.start
+            if shift.start == shift.stop and shift.before - shift.after >= 0.4 * lost:
+                return "step", shift.start
+            if found.kind == "step" and shift.start < (found.onset or 0):
+                return "drift", shift.start
+            break
     return found.kind, found.onset
 
 
