@@ -65,8 +65,10 @@ class _Relay:
     def _signals_passed_on(self) -> Iterator[None]:
         heeded = [n for n in PASSED_ON if signal.getsignal(n) != signal.SIG_IGN]  # As for nohup.
         before = {number: signal.signal(number, self._signal) for number in heeded}
-        # Suspended, we would send no heartbeats, and the node would end the job.
-        before |= {kind: signal.signal(kind, signal.SIG_IGN) for kind in SUSPENDING}
+        # Suspended, we would send no heartbeats, and the node would end the job. These stay
+        # ignored, because the thread that reads the terminal outlives the job.
+        for kind in SUSPENDING:
+            signal.signal(kind, signal.SIG_IGN)
         try:
             yield
         finally:
