@@ -13,6 +13,8 @@ from nodescope.scheduler.fleet import Fleet, Visit, in_parallel
 from nodescope.scheduler.recorder import Recorder
 from nodescope.scheduler.speeds import STALE_S
 
+FANOUT = 32  # A look is brief, and more threads would only contend for the interpreter.
+
 
 def take_census(
     fleet: Fleet, recorder: Recorder, visits: Sequence[Visit]
@@ -24,7 +26,7 @@ def take_census(
             fleet.arrive(visit)
         fleet.leave(visit)
 
-    in_parallel(look, visits)
+    in_parallel(look, visits, most=FANOUT)
     recorder.sightings(visits)
     nodes = {visit.name: _describe(visit) for visit in visits if visit.reached}
     stored, main = latest_states(recorder.history, classes.COMPARED), main_names(recorder.history)

@@ -15,6 +15,7 @@ from nodescope.inventory.hosts import Host
 from nodescope.inventory.load import Load, parse_load
 from nodescope.inventory.records import Burst, Sighting
 from nodescope.inventory.transports import Access, Connector
+from nodescope.probes.bootstrap import payload
 from nodescope.probes.client import Agent, Refused
 
 FANOUT = 256
@@ -101,6 +102,7 @@ class Fleet:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         with contextlib.suppress(OSError, ValueError):  # Each open node takes up to three files.
             resource.setrlimit(resource.RLIMIT_NOFILE, (most if most > 0 else 10240, most))
+        payload()  # Once, and not by every thread at the same moment.
         threading.Thread(target=self._keep_alive, daemon=True).start()
         return self
 
@@ -174,6 +176,7 @@ def in_parallel(
     work: Callable[[Item], object],
     items: Sequence[Item],
     meanwhile: Callable[[], object] = lambda: None,
+    most: int = FANOUT,
 ) -> None:
     """Daemon threads, and not an executor, so that Ctrl-C never waits for a node."""
     waiting: queue.SimpleQueue[Item] = queue.SimpleQueue()
@@ -192,7 +195,7 @@ def in_parallel(
             except BaseException as error:
                 bugs.append(error)
 
-    threads = [threading.Thread(target=drain, daemon=True) for _ in items[:FANOUT]]
+    threads = [threading.Thread(target=drain, daemon=True) for _ in items[:most]]
     for thread in threads:
         thread.start()
     meanwhile()

@@ -34,6 +34,8 @@ def matches(patterns: str, host: str) -> bool:
         except ValueError:
             return False
         return hmac.digest(salt, host.encode(), "sha1") == digest
+    if host not in patterns.lower() and "*" not in patterns and "?" not in patterns:
+        return False  # Nearly every line, and each node asks about them all.
     found = [p for p in patterns.lower().split(",") if _fits(p.removeprefix("!"), host)]
     return bool(found) and not any(pattern.startswith("!") for pattern in found)
 

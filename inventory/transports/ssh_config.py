@@ -136,7 +136,11 @@ def _ask_ssh(arguments: Sequence[str]) -> dict[str, list[str]]:
     try:
         with _resolving:
             done = subprocess.run(
-                argv, input="", capture_output=True, errors="replace", timeout=RESOLVE_TIMEOUT_S
+                argv,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=RESOLVE_TIMEOUT_S,
             )
     except FileNotFoundError:
         raise NodeError(

@@ -13,8 +13,8 @@ class Cgroups:
         self._root = root
         self._mounts: Dict[str, Tuple[str, str]] = {}  # Controller, or "" for v2: its root, place.
         for line in read(root + "/proc/self/mountinfo").splitlines():
-            left, _, right = (part.split() for part in line.partition(" - "))
-            if right and right[0] in ("cgroup", "cgroup2"):
+            if " - cgroup" in line:
+                left, _, right = (part.split() for part in line.partition(" - "))
                 for name in right[-1].split(",") if right[0] == "cgroup" else [""]:
                     self._mounts[name] = (left[3].rstrip("/"), root + left[4])
         self._own = self._membership("self")
