@@ -111,7 +111,7 @@ def test_shaping_limits_both_directions(cluster):
     assert "rate 100Mbit" in cluster.ssh("node1", "tc qdisc show dev eth0")
     assert "rate 100Mbit" in run("tc", "qdisc")
     cluster.shape("node1", None)
-    assert "tbf" not in cluster.ssh("node1", "tc qdisc") + run("tc", "qdisc")
+    assert "qdisc tbf" not in cluster.ssh("node1", "tc qdisc") + run("tc", "qdisc")
 
 
 def test_a_reconfigured_sshd_keeps_its_key_files_and_home(cluster):
@@ -142,7 +142,7 @@ def test_reset_undoes_everything(cluster):
         assert cluster.ssh(node, "hostname") == f"{node}\n"
     assert times_throttled(cluster, "node1") == before
     assert knock(cluster, "node2", UNUSED_PORT) == "refused"
-    assert "tbf" not in run("tc", "qdisc")
+    assert "qdisc tbf" not in run("tc", "qdisc")
 
 
 def test_the_command_line_starts_and_removes_a_cluster(may_start_clusters, tmp_path):
