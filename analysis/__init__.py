@@ -2,6 +2,7 @@
 
 from nodescope.analysis.changes import Change, find_changes
 from nodescope.analysis.degradation import Assessment, assess
+from nodescope.analysis.forecast import forecast_load
 from nodescope.analysis.runtime import Prediction, RuntimeModel
 from nodescope.analysis.wavelets import Variability, variability
 
@@ -13,5 +14,6 @@ __all__ = [
     "Variability",
     "assess",
     "find_changes",
+    "forecast_load",
     "variability",
 ]
