@@ -3,12 +3,13 @@
 from nodescope.analysis.changes import Change, find_changes
 from nodescope.analysis.degradation import Assessment, assess
 from nodescope.analysis.forecast import forecast_load
-from nodescope.analysis.runtime import Prediction, RuntimeModel
+from nodescope.analysis.runtime import Check, Prediction, RuntimeModel
 from nodescope.analysis.wavelets import Variability, variability
 
 __all__ = [
     "Assessment",
     "Change",
+    "Check",
     "Prediction",
     "RuntimeModel",
     "Variability",

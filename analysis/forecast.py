@@ -1,7 +1,5 @@
 """Forecast each node's load by a blend of its past means, with weights learned from the history."""
 
-import operator
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,15 +8,14 @@ from nodescope.analysis.arrays import Floats, Indices, as_floats, as_series
 STEP_S = 300  # The spacing that is assumed without times. It only says how long a day is.
 DAY_S = 86400
 DAYS = 7
-WINDOWS = (1, 3, 12, 48, 288, np.inf)  # In steps.
-MAX_ORIGINS = 400
-POOL = 30.0
-NODE = 30.0
-FLOOR = 0.01
-ROUNDS = 2
-POWER = 0.5
-KAPPA = 1.0
-WIDTH = 1.5
+WINDOWS = (288, 96, 48, 24, 12, 6, 3, 1)  # In steps. The whole history comes before them.
+RECENT_STEPS = 12  # The stretch that is compared with the same time on earlier days.
+N_RHYTHMS = 3
+
+MAX_TRIALS = 400  # Past moments to learn from. More would mostly overlap.
+PRIOR_TRIALS = 30  # The prior weighs as much as this many trials, and so does the pool for a node.
+MIN_ERROR = 0.005  # Keeps the flicker of an idle node from setting its weights.
+REWEIGHT_ROUNDS = 2
 
 
 def forecast_load(history: ArrayLike, steps: int, *, times: ArrayLike | None = None) -> Floats:
@@ -26,22 +23,30 @@ def forecast_load(history: ArrayLike, steps: int, *, times: ArrayLike | None = N
 
     NaN is a missing sample. `times` are (n_samples,) seconds, and a step is their median spacing.
     """
-    busy, steps = _checked(history, steps)
+    busy = _busy_shares(history)
+    if isinstance(steps, bool) or not isinstance(steps, int | np.integer) or steps < 1:
+        raise ValueError(f"steps must be a whole number above zero, not {steps!r}")
+    horizon = float(as_floats(steps, "steps"))
     clock, step_s = _clock(times, busy.shape[1])
-    order = np.argsort(clock, kind="stable")
-    past = _Past(busy[:, order], clock[order])
+    past = _Past(busy, clock)
 
-    starts = past.origins(steps)
-    base, terms = past.terms(np.append(past.clock[starts], past.clock[-1]), steps, DAY_S / step_s)
-    total, count = past.between(past.clock[starts] + 0.5, past.clock[starts] + steps + 0.5)
-    usable = (count > 0) & past.known[:, starts]
+    # A trial is a forecast from a past sample, whose outcome is known. The last moment is now.
+    trials = past.trials(horizon)
+    moments = past.clock[np.append(trials, -1)] + 0.5  # A sample stands for the step round it.
+    base, *recent = past.levels(moments)
+    rhythms = past.rhythms(moments, horizon, DAY_S / step_s)
+    terms = np.stack([level - base for level in recent] + rhythms, axis=-1)
+
+    total, count = past.between(moments[:-1], moments[:-1] + horizon)
     outcomes = total / count.clip(1) - base[:, :-1]
-    overlap = (np.diff(past.clock[starts], prepend=-np.inf) / steps).clip(max=1) ** 0.5
-    weights = _learn(terms[:, :-1], outcomes, usable * overlap, _prior(steps, terms.shape[2]))
+    # Trials whose outcomes overlap partly repeat each other.
+    novelty = np.sqrt((np.diff(moments[:-1], prepend=-np.inf) / horizon).clip(max=1))
+    worth = novelty * (count > 0) * past.known[:, trials]
+    weights = _learn(terms[:, :-1], outcomes, worth, _prior(horizon))
     return np.asarray((base[:, -1] + (terms[:, -1] * weights).sum(1)).clip(0, 1))
 
 
-def _checked(history: ArrayLike, steps: int) -> tuple[Floats, int]:
+def _busy_shares(history: ArrayLike) -> Floats:
     busy = as_floats(history, "history")
     if busy.ndim != 2 or not busy.size:
         raise ValueError(f"history must be (nodes, samples), but has the shape {busy.shape}")
@@ -49,9 +54,7 @@ def _checked(history: ArrayLike, steps: int) -> tuple[Floats, int]:
         raise ValueError("history must hold busy shares from 0 to 1")
     if (unseen := np.isnan(busy).all(1)).any():
         raise ValueError(f"row {unseen.argmax()} of history has no samples")
-    if not isinstance(steps, int | np.integer) or steps < 1:
-        raise ValueError(f"steps must be a whole number above zero, not {steps!r}")
-    return busy, operator.index(steps)
+    return busy
 
 
 def _clock(times: ArrayLike | None, n_samples: int) -> tuple[Floats, float]:
@@ -63,68 +66,88 @@ def _clock(times: ArrayLike | None, n_samples: int) -> tuple[Floats, float]:
         raise ValueError(f"there are {len(seconds)} times for {n_samples} samples")
     if np.isnan(seconds).any():
         raise ValueError("times must not be missing")
-    gaps = np.diff(np.unique(seconds))
-    step_s = float(np.median(gaps)) if len(gaps) else STEP_S
-    return (seconds - seconds.min()) / step_s, step_s
+    gaps = np.diff(np.sort(seconds))
+    step_s = float(np.median(gaps[gaps > 0])) if gaps.any() else STEP_S
+    return (seconds - seconds.max()) / step_s, step_s
 
 
 class _Past:
+    """Running sums, from which the mean over any stretch of time is one subtraction."""
+
     def __init__(self, busy: Floats, clock: Floats) -> None:
-        self.clock, self.known = clock, ~np.isnan(busy)
+        order = np.argsort(clock, kind="stable")
+        busy, self.clock = busy[:, order], clock[order]
+        self.known = ~np.isnan(busy)
         self.sums = np.zeros((2, len(busy), len(clock) + 1))
-        np.cumsum([np.nan_to_num(busy), self.known], axis=2, out=self.sums[:, :, 1:])
+        np.cumsum([np.where(self.known, busy, 0), self.known], axis=2, out=self.sums[:, :, 1:])
 
     def between(self, start: Floats, end: Floats) -> Floats:
+        """The (2, n_nodes, n_stretches) sums and counts of the samples in these stretches."""
         first, last = np.searchsorted(self.clock, start), np.searchsorted(self.clock, end)
         return self.sums.take(last, 2) - self.sums.take(first, 2)
 
-    def origins(self, steps: int) -> Indices:
-        found = np.flatnonzero(self.known.any(0) & (self.clock <= self.clock[-1] - steps / 2))
-        return found[np.linspace(0, len(found) - 1, min(len(found), MAX_ORIGINS)).astype(np.intp)]
+    def trials(self, horizon: float) -> Indices:
+        """Samples that at least half of a horizon has followed."""
+        found = np.flatnonzero(self.known.any(0) & (self.clock <= self.clock[-1] - horizon / 2))
+        return found[np.linspace(0, len(found) - 1, min(len(found), MAX_TRIALS)).astype(np.intp)]
 
-    def terms(self, now: Floats, steps: int, day: float) -> tuple[Floats, Floats]:
-        now = now + 0.5
-        total, count = self.between(now - np.inf, now)
+    def levels(self, moments: Floats) -> list[Floats]:
+        """The (n_nodes, n_moments) mean of all that came before, and then of each window."""
+        total, count = self.between(moments - np.inf, moments)
         levels = [total / count.clip(1)]
-        for width in WINDOWS[-2::-1]:
-            total, count = self.between(now - width, now)
-            pull = KAPPA * (1 - count / np.minimum(width, now + 0.5)).clip(0)
-            levels.append((total + pull * levels[-1]) / (count + pull))
-        terms = [level - levels[0] for level in levels[:0:-1]]
-        ahead = behind = seen = seen_behind = np.zeros_like(total)
+        for width in WINDOWS:
+            total, count = self.between(moments - width, moments)
+            # The longer window's mean stands in for what is missing, as up to one sample.
+            missing = (1 - count / np.minimum(width, moments - self.clock[0] + 0.5)).clip(0)
+            levels.append((total + missing * levels[-1]) / (count + missing))
+        return levels
+
+    def rhythms(self, moments: Floats, horizon: float, day: float) -> list[Floats]:
+        """How far load stood above its day's mean: over the coming steps yesterday, over them on
+        all earlier days, and over the recent steps on those days."""
+        ahead, behind = np.zeros((2, 2, len(self.known), len(moments)))
+        yesterday = np.zeros_like(ahead[0])
         for days in range(1, DAYS + 1):
-            then = now - days * day
+            then = moments - days * day
+            if then[-1] < self.clock[0]:
+                break
             total, count = self.between(then - day / 2, then + day / 2)
-            usual = total / count.clip(1)
-            total, count = self.between(then, then + min(steps, day))
-            ahead, seen = ahead + total - count * usual, seen + count
+            usual, watched = total / count.clip(1), count > 0
+            for excess, start, end in ((ahead, 0, min(horizon, day)), (behind, -RECENT_STEPS, 0)):
+                total, count = self.between(then + start, then + end) * watched
+                excess[0] += total - count * usual
+                excess[1] += count
             if days == 1:
-                terms.append(ahead / seen.clip(1))
-            total, count = self.between(then - 12, then)
-            behind, seen_behind = behind + total - count * usual, seen_behind + count
-        terms += [ahead / seen.clip(1), behind / seen_behind.clip(1)]
-        return levels[0], np.stack(terms, -1)
+                yesterday = ahead[0] / ahead[1].clip(1)
+        return [yesterday, ahead[0] / ahead[1].clip(1), behind[0] / behind[1].clip(1)]
 
 
-def _prior(steps: int, n_terms: int) -> Floats:
-    widths = np.minimum(WINDOWS, 1000)
-    share = np.exp(-np.abs(np.log(widths / steps)) / WIDTH / 3)
-    return np.pad(share[:-1] / share.sum(), (0, n_terms - len(share) + 1))
+def _prior(horizon: float) -> Floats:
+    """Windows about as long as the horizon count most, and there is no daily rhythm."""
+    ratios = np.array([DAYS * DAY_S / STEP_S, *WINDOWS]) / horizon
+    shares = np.sqrt(np.minimum(ratios, 1 / ratios))
+    return np.append(shares[1:] / shares.sum(), np.zeros(N_RHYTHMS))
 
 
 def _learn(terms: Floats, outcomes: Floats, worth: Floats, prior: Floats) -> Floats:
+    """(n_nodes, n_terms) weights, from (n_nodes, n_trials, n_terms) terms.
+
+    A ridge regression on two levels: each node's weights are drawn to the pool's, and the pool's
+    to the prior.
+    """
     weights = np.tile(prior, (len(terms), 1))
-    eye = np.eye(len(prior))
-    for _ in range(ROUNDS):
-        errors = outcomes - (terms @ weights[:, :, None])[:, :, 0]
-        variance = (worth * errors**2).sum(1) / worth.sum(1).clip(1e-9) + FLOOR**2
-        scale = variance[:, None] ** (1 - POWER) * (variance[:, None] + errors**2) ** POWER
-        weighted = (terms * (worth / scale)[:, :, None]).transpose(0, 2, 1)
+    ridge = PRIOR_TRIALS * np.eye(len(prior))
+    for _ in range(REWEIGHT_ROUNDS):
+        squares = (outcomes - (terms @ weights[:, :, None])[:, :, 0]) ** 2
+        usual = (worth * squares).sum(1) / worth.sum(1).clip(1) + MIN_ERROR**2
+        # Quiet nodes count as much as noisy ones, and a large miss by its size, not its square.
+        variance = np.sqrt(usual[:, None] * (usual[:, None] + squares))
+        weighted = (terms * (worth / variance)[:, :, None]).transpose(0, 2, 1)
         gram, evidence = weighted @ terms, weighted @ outcomes[:, :, None]
-        own = np.linalg.inv(gram + NODE * eye)
-        pooled = np.linalg.solve(
-            POOL * eye + NODE * (own @ gram).sum(0),
-            POOL * prior + NODE * (own @ evidence).sum(0)[:, 0],
+        inverse = np.linalg.inv(gram + ridge)
+        pool = np.linalg.solve(
+            np.eye(len(prior)) + (inverse @ gram).sum(0),
+            prior[:, None] + (inverse @ evidence).sum(0),
         )
-        weights = (own @ (evidence + NODE * pooled[:, None]))[:, :, 0]
+        weights = (inverse @ (evidence + ridge @ pool))[:, :, 0]
     return weights

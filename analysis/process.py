@@ -18,6 +18,7 @@ from nodescope.analysis.arrays import Floats, Indices
 from nodescope.analysis.likeness import Likeness, likeness
 from nodescope.analysis.spreads import fit_variances
 from nodescope.analysis.training import Runs
+from nodescope.analysis.validation import Evidence, cross_validate, fall_back
 
 # Prior standard deviations, in the order of Likeness.kernels. The first two multiply differences
 # in log probes; a mix of 1 lets one metric alone set the runtime. The others are in log seconds.
@@ -43,6 +44,8 @@ class Fit(NamedTuple):
     variance: Floats
     exponents: Floats
     exponent_variance: Floats
+    misordered: tuple[float, float] | None = None  # By the model and by the probes, if checked.
+    trusted: bool = True
 
 
 @dataclass
@@ -132,6 +135,17 @@ class _Posterior:
             exponent_variance=each.stated * (EXPONENT_VARIANCES - explained(slopes)).clip(0),
         )
 
+    def evidence(self, each: _Workload, exponents: Floats) -> Evidence:
+        inverse = self._inverse(each)
+        corrected = each.residuals - each.conditions @ (exponents - PRIOR_EXPONENTS)
+        return Evidence(
+            nodes=each.nodes,
+            log_seconds=corrected + each.level - self.speed[each.nodes],
+            noise=each.scatter * self.noise + each.unstated + each.wildness,
+            precision=inverse - inverse @ self.covariance[np.ix_(each.nodes, each.nodes)] @ inverse,
+            surprise=inverse @ (each.residuals - self.effect[each.nodes]),
+        )
+
 
 def fit_process(log_speeds: Floats, groups: list[Runs]) -> list[Fit]:
     nodes = likeness(log_speeds)
@@ -142,7 +156,22 @@ def fit_process(log_speeds: Floats, groups: list[Runs]) -> list[Fit]:
     for each in workloads:
         each.scatter = 1.0
     posterior = _reweight(nodes, workloads, variances)
-    return [posterior.fit(each) for each in workloads]
+    repeats = sum(int((_repeats(each.nodes) > 0).sum()) for each in workloads)
+    return [_checked_fit(posterior, each, nodes, repeats) for each in workloads]
+
+
+def _checked_fit(posterior: _Posterior, each: _Workload, nodes: Likeness, repeats: int) -> Fit:
+    fit = posterior.fit(each)
+    runs = posterior.evidence(each, fit.exponents)
+    misordered = cross_validate(runs, nodes.speed)
+    if misordered is None:
+        return fit
+    if misordered[0] > misordered[1]:
+        mean, variance = fall_back(runs, nodes.speed, nodes.doubt)
+        return fit._replace(mean=mean, variance=variance, misordered=misordered, trusted=False)
+    # Only repeats can show that what a node's run taught is more than noise.
+    fit.variance[each.nodes] += np.median(1 / np.diag(runs.precision)) / (1 + repeats)
+    return fit._replace(misordered=misordered)
 
 
 def _reweight(nodes: Likeness, workloads: list[_Workload], variances: Floats) -> _Posterior:

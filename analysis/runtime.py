@@ -1,7 +1,7 @@
 """Predict a workload's runtime on each node. A fitted model is plain tables, read with numpy."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +25,15 @@ class Prediction:
     high: Floats
 
 
+@dataclass(frozen=True)
+class Check:
+    """The cross-validated shares of node pairs that were put in the wrong order, from 0 to 1."""
+
+    model: float
+    probes: float
+    trusted: bool  # False if the model fell back on the probes.
+
+
 class _Table(NamedTuple):
     """One workload's log runtime."""
 
@@ -41,6 +50,7 @@ class RuntimeModel:
     def __init__(self) -> None:
         self._nodes: dict[str, int] = {}
         self._tables: dict[str, _Table] = {}
+        self._checks: dict[str, Check] = {}
 
     @property
     def workloads(self) -> list[str]:
@@ -64,15 +74,25 @@ class RuntimeModel:
         speeds = log_speeds(probes)
         nodes = {node: index for index, node in enumerate(probes)}
         groups = Runs.by_workload(runs, nodes, sizes, cores, loads)
-        tables = {}
+        tables, checks = {}, {}
         if groups:
             from nodescope.analysis.process import fit_process  # Imports scikit-learn.
 
             fits = fit_process(speeds, list(groups.values()))
             for (name, group), fit in zip(groups.items(), fits, strict=True):
-                tables[name] = _Table(usual=group.usual, **fit._asdict())
-        self._nodes, self._tables = nodes, tables
+                tables[name] = _Table(
+                    fit.mean, fit.variance, group.usual, fit.exponents, fit.exponent_variance
+                )
+                if fit.misordered:
+                    checks[name] = Check(*fit.misordered, fit.trusted)
+        self._nodes, self._tables, self._checks = nodes, tables, checks
         return self
+
+    def check(self, workload: str) -> Check | None:
+        """How the model fared against the probes alone; None with runs on too few nodes."""
+        if not isinstance(workload, str):
+            raise ValueError(f"a workload must be a name, not {workload!r}")
+        return self._checks.get(workload)
 
     def predict(
         self,
@@ -110,6 +130,7 @@ class RuntimeModel:
                 name: {key: column.tolist() for key, column in table._asdict().items()}
                 for name, table in self._tables.items()
             },
+            "checks": {name: asdict(check) for name, check in self._checks.items()},
         }
 
     @classmethod
@@ -126,12 +147,24 @@ class RuntimeModel:
             raise ValueError("the stored model names a node twice")
         if not isinstance(workloads, dict):
             raise ValueError("the stored model's workloads must be a dict")
+        checks = stored.get("checks")
+        if not isinstance(checks, dict) or not checks.keys() <= workloads.keys():
+            raise ValueError("the stored model's checks must be a dict by workload")
         model = cls()
+        model._checks = {name: _read_check(name, check) for name, check in checks.items()}
         model._nodes = {node: index for index, node in enumerate(nodes)}
         model._tables = {
             name: _read_table(name, table, len(nodes)) for name, table in workloads.items()
         }
         return model
+
+
+def _read_check(name: str, stored: object) -> Check:
+    match stored:
+        case {"model": float(model), "probes": float(probes), "trusted": bool(trusted)}:
+            if 0 <= model <= 1 and 0 <= probes <= 1:
+                return Check(model, probes, trusted)
+    raise ValueError(f"the stored check of {name!r} must hold two shares and a verdict")
 
 
 def _read_table(name: object, stored: object, n_nodes: int) -> _Table:
