@@ -16,6 +16,7 @@ from scipy.special import ndtri, stdtrit
 
 from nodescope.analysis.arrays import Floats, Indices
 from nodescope.analysis.likeness import Likeness, likeness
+from nodescope.analysis.samples import spread
 from nodescope.analysis.spreads import fit_variances
 from nodescope.analysis.training import Runs
 from nodescope.analysis.validation import Evidence, cross_validate, fall_back
@@ -65,7 +66,7 @@ class _Workload:
         newest = np.lexsort((-np.arange(len(age)), age))[: max(MAX_RUNS, (age == 0).sum())]
         runs = runs.take(np.sort(newest))
         missing, conditions = np.isnan(runs.conditions), np.nan_to_num(runs.conditions)
-        spread = (conditions**2).sum(0) / (~missing).sum(0).clip(1)
+        reach = (conditions**2).sum(0) / (~missing).sum(0).clip(1)
         residuals = runs.log_seconds + speed[runs.nodes] - conditions @ PRIOR_EXPONENTS
         level = float(np.median(residuals))
         return cls(
@@ -74,7 +75,7 @@ class _Workload:
             stated=np.where(missing.all(0), 0.0, 1.0),
             level=level,
             residuals=residuals - level,
-            unstated=missing @ (spread * (PRIOR_EXPONENTS**2 + EXPONENT_VARIANCES)),
+            unstated=missing @ (reach * (PRIOR_EXPONENTS**2 + EXPONENT_VARIANCES)),
             wildness=np.zeros(len(residuals)),
         )
 
@@ -169,9 +170,12 @@ def _checked_fit(posterior: _Posterior, each: _Workload, nodes: Likeness, repeat
     if misordered[0] > misordered[1]:
         mean, variance = fall_back(runs, nodes.speed, nodes.doubt)
         return fit._replace(mean=mean, variance=variance, misordered=misordered, trusted=False)
-    # Only repeats can show that what a node's run taught is more than noise.
-    fit.variance[each.nodes] += np.median(1 / np.diag(runs.precision)) / (1 + repeats)
-    return fit._replace(misordered=misordered)
+    # Only repeats can show that what a run taught is more than noise. Until they do, intervals
+    # also cover what held-out runs missed by.
+    missed = spread(runs.surprise / np.diag(runs.precision)) ** 2 / (1 + repeats)
+    variance = fit.variance.clip(missed)
+    variance[each.nodes] = fit.variance[each.nodes] + missed
+    return fit._replace(variance=variance, misordered=misordered)
 
 
 def _reweight(nodes: Likeness, workloads: list[_Workload], variances: Floats) -> _Posterior:
