@@ -21,8 +21,13 @@ def _sources_digest() -> str:
     from importlib.metadata import version
 
     top = Path(__file__).parent.parent
-    paths = [*top.glob("compiler/*.py"), *top.glob("kernels/*.py")]
-    paths += [top / "targets.py", top / "probe.py", top / "agent/abi.py"]
+    paths = [path for part in ("compiler", "kernels", "suite") for path in top.glob(f"{part}/*.py")]
+    paths += [
+        top / "targets.py",
+        top / "probe.py",
+        top / "agent/abi.py",
+        top / "agent/suite_abi.py",
+    ]
     digest = hashlib.sha256(f"{version('numba')} {version('llvmlite')}".encode())
     for path in sorted(paths):
         digest.update(path.read_bytes())

@@ -1,0 +1,1 @@
+"""Placement policies compared under one seeded load, after Wong and Goscinski."""

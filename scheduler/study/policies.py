@@ -1,0 +1,115 @@
+"""Six ways to choose nodes for a job. No I/O."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from nodescope.inventory.load import Load
+from nodescope.inventory.records import Placed
+from nodescope.probes.suite import PROGRAMS
+from nodescope.scheduler import ranking, teams
+from nodescope.scheduler.profiles import PROFILES
+
+if TYPE_CHECKING:
+    from nodescope.scheduler.study.preparation import Knowledge
+
+OURS = "nodescope"
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    load: Load
+    time: float  # When the load was read.
+    placed: Sequence[Placed] = ()
+    unseen: int = 0  # Ranks that were placed after that.
+
+    @property
+    def runnable(self) -> float:
+        return (self.load.running or 0) + self.unseen
+
+
+@dataclass(frozen=True)
+class Question:
+    program: str
+    ranks: int
+    duration_s: float  # Of each rank, on an idle core of the fastest node.
+    nodes: Sequence[Node]
+    known: "Knowledge"
+    now: float
+    chance: random.Random
+    dealt: int  # Ranks placed so far in this run.
+
+
+@dataclass(frozen=True)
+class Choice:
+    names: list[str]
+    placed: Mapping[str, Placed] = field(default_factory=dict)  # To remember until the job ends.
+
+
+@dataclass(frozen=True)
+class Policy:
+    choose: Callable[[Question], Choice]
+    reads_load: bool  # One that does not is spared the wait for it.
+
+
+def _highest(asked: Question, score: Callable[[Node], float]) -> Choice:
+    shuffled = asked.chance.sample(asked.nodes, len(asked.nodes))  # Which breaks ties.
+    return Choice([node.name for node in sorted(shuffled, key=score, reverse=True)[: asked.ranks]])
+
+
+def _random(asked: Question) -> Choice:
+    return _highest(asked, lambda node: 0)
+
+
+def _round_robin(asked: Question) -> Choice:
+    turns = range(asked.dealt, asked.dealt + asked.ranks)
+    return Choice([asked.nodes[turn % len(asked.nodes)].name for turn in turns])
+
+
+def _least_load(asked: Question) -> Choice:
+    return _highest(asked, lambda node: -node.runnable / node.load.cpus)
+
+
+def _fastest_idle(asked: Question) -> Choice:
+    return _highest(asked, lambda node: asked.known.idle_speed(asked.program, node.name))
+
+
+def _speed_over_load(asked: Question) -> Choice:
+    def score(node: Node) -> float:
+        # Under a quota of a core or less, this is the very share that a job would get.
+        load = node.runnable / max(1, node.load.cores)
+        return asked.known.idle_speed(asked.program, node.name) / (1 + load)
+
+    return _highest(asked, score)
+
+
+def _nodescope(asked: Question) -> Choice:
+    known, mix = asked.known, PROFILES[PROGRAMS[asked.program].profile]
+    candidates = [
+        ranking.Candidate(
+            node.name,
+            node.load,
+            {probe: speed for probe, speed in known.speeds[node.name].items() if probe in mix},
+            time=node.time,
+            placed=node.placed,
+        )
+        for node in asked.nodes
+    ]
+    ranked = ranking.order(candidates, mix, 1, asked.duration_s, asked.now)
+    if asked.ranks > 1:
+        talk = known.suite[asked.program].communication_share
+        ranked = teams.choose(ranked, asked.ranks, known.links, talk).members
+    placed = {entry.name: entry.placed(asked.now) for entry in ranked[: asked.ranks]}
+    return Choice(list(placed), placed)
+
+
+POLICIES = {
+    "random": Policy(_random, reads_load=False),
+    "round-robin": Policy(_round_robin, reads_load=False),
+    "least-load": Policy(_least_load, reads_load=True),
+    "fastest-idle": Policy(_fastest_idle, reads_load=False),
+    "speed-over-load": Policy(_speed_over_load, reads_load=True),
+    OURS: Policy(_nodescope, reads_load=True),
+}

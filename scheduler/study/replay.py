@@ -1,0 +1,214 @@
+"""Play one seed's jobs and owners on the nodes under one policy, and then all of them in turn."""
+
+import random
+import secrets
+import statistics
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from nodescope.inventory.errors import NodeError
+from nodescope.inventory.records import Placed
+from nodescope.probes.client import Refused
+from nodescope.probes.suite import PROGRAMS
+from nodescope.scheduler.fleet import Fleet, in_parallel
+from nodescope.scheduler.study.policies import POLICIES, Choice, Node, Question
+from nodescope.scheduler.study.preparation import Knowledge, alive
+from nodescope.scheduler.study.scenario import Job, Scenario, Spell
+from nodescope.scheduler.study.station import Station, run_job
+
+MIN_SPELL_S = 0.02  # Starting a process would take most of a shorter one.
+WATCH_S = 0.2
+
+
+@dataclass
+class Finished:
+    job: Job
+    nodes: list[str]
+    placing_s: float  # From its arrival until its nodes were chosen.
+    completion_s: float | None = None  # From its arrival. None if it failed.
+    used_cpu_s: float = 0
+    error: str | None = None
+
+
+@dataclass
+class Progress:
+    """What one kind of owner got done on one node, within the window."""
+
+    present_s: float = 0
+    rounds: float = 0
+
+
+@dataclass
+class Run:
+    seed: int
+    policy: str | None  # None where the owners had the nodes to themselves.
+    nodes: list[str]
+    cores: float
+    length_s: float = 0
+    owners_cpu_s: float = 0
+    jobs: list[Finished] = field(default_factory=list)
+    owners: dict[str, dict[str, Progress]] = field(default_factory=dict)  # By node, and kind.
+
+
+class Replay:
+    def __init__(
+        self, fleet: Fleet, stations: Sequence[Station], known: Knowledge, scenario: Scenario
+    ) -> None:
+        self._fleet, self._known, self._scenario = fleet, known, scenario
+        self._stations = {station.name: station for station in stations}
+        self._label, self._over, self._lock = (
+            secrets.token_hex(8),
+            threading.Event(),
+            threading.Lock(),
+        )
+        self._placed: dict[str, list[Placed]] = defaultdict(list)
+        self._bugs: list[BaseException] = []
+        self._start = time.monotonic()
+
+    @property
+    def _clock_s(self) -> float:
+        return time.monotonic() - self._start
+
+    @property
+    def _spoilt(self) -> bool:
+        return bool(self._bugs) or any(station.error for station in self._stations.values())
+
+    def play(self, seed: int, policy: str | None) -> Run | None:
+        """None if a node was lost, since the run then matches no other."""
+        scenario, stations = self._scenario, list(self._stations.values())
+        run = Run(seed, policy, list(self._stations), sum(s.load.cores for s in stations))
+        owned = stations if scenario.owners else []
+        owners = [self._thread(self._own, station, run) for station in owned]
+        for job in self._dispatch(run, policy) if policy else []:
+            while job.is_alive() and not self._spoilt:
+                job.join(WATCH_S)
+        if owners:
+            self._wait_until(scenario.window_s(seed))
+        run.length_s = self._clock_s
+        self._over.set()
+        in_parallel(lambda station: station.stop(self._label), stations)
+        for owner in owners:
+            owner.join()
+        if self._bugs:
+            raise self._bugs[0]
+        return None if self._spoilt else run
+
+    def _thread(self, work: Callable[..., None], *arguments: object) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work(*arguments)
+            except BaseException as error:
+                self._bugs.append(error)
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    def _wait_until(self, moment_s: float) -> bool:
+        """False if the run ends first."""
+        while not (self._over.is_set() or self._spoilt):
+            if (left_s := moment_s - self._clock_s) <= 0:
+                return True
+            self._over.wait(min(WATCH_S, left_s))
+        return False
+
+    def _look(self, station: Station) -> None:
+        with station.guarded():
+            station.look()
+            self._fleet.feel(station)
+
+    def _dispatch(self, run: Run, name: str) -> list[threading.Thread]:
+        policy, chance = POLICIES[name], random.Random(f"ties {run.seed}")
+        looked_s, dealt, unseen, threads = -1.0, 0, Counter[str](), []
+        for job in self._scenario.arrivals(run.seed):
+            # A look serves the jobs that were waiting when it began, so that no queue builds up.
+            if self._wait_until(job.arrival_s) and policy.reads_load and looked_s < job.arrival_s:
+                looked_s = self._clock_s
+                unseen.clear()
+                in_parallel(self._look, list(self._stations.values()))
+            if self._spoilt:
+                break
+            costs_s = self._known.round_cpu_s(job.program)
+            rounds = max(1, round(job.cpu_s / statistics.median(costs_s)))
+            ranks = min(job.ranks, len(self._stations))
+            with self._lock:
+                nodes = [
+                    Node(s.name, s.load, s.time, tuple(self._placed[s.name]), unseen[s.name])
+                    for s in self._stations.values()
+                ]
+                duration_s, now = rounds * min(costs_s) / ranks, time.time()
+                choice = policy.choose(
+                    Question(job.program, ranks, duration_s, nodes, self._known, now, chance, dealt)
+                )
+                for node, placed in choice.placed.items():
+                    self._placed[node].append(placed)
+            dealt += ranks
+            unseen.update(choice.names)
+            run.jobs.append(Finished(job, choice.names, self._clock_s - job.arrival_s))
+            threads.append(self._thread(self._work, run.jobs[-1], choice, rounds))
+        return threads
+
+    def _work(self, entry: Finished, choice: Choice, rounds: int) -> None:
+        team = [self._stations[name] for name in choice.names]
+        try:
+            usages = run_job(team, PROGRAMS[entry.job.program], rounds, self._label)
+            entry.completion_s = self._clock_s - entry.job.arrival_s
+            entry.used_cpu_s = sum(usage.cpu_s for usage in usages)
+        except NodeError as error:
+            entry.error = error.cause
+        with self._lock:
+            for node, placed in choice.placed.items():
+                self._placed[node].remove(placed)
+
+    def _own(self, station: Station, run: Run) -> None:
+        started: list[tuple[int, str, Spell]] = []
+        window_s = self._scenario.window_s(run.seed)
+        done = run.owners.setdefault(station.name, {})
+
+        def collect(count: int) -> None:
+            for request, kind, spell in started[:count]:
+                try:
+                    usage = station.collect(request, PROGRAMS[kind])
+                except Refused as error:
+                    if (note := f"an owner ({kind}) failed: {error.cause}") not in station.notes:
+                        station.notes.append(note)
+                    continue
+                with self._lock:
+                    run.owners_cpu_s += usage.cpu_s
+                if spell.end_s <= window_s:
+                    progress = done.setdefault(kind, Progress())
+                    progress.present_s += spell.end_s - spell.start_s
+                    progress.rounds += usage.rounds
+            del started[:count]
+
+        with station.guarded():
+            for spell in self._scenario.spells(run.seed, station.name):
+                if not self._wait_until(spell.start_s):
+                    break
+                leaving, left_s = len(started), spell.end_s - self._clock_s
+                for kind in spell.owners if left_s > MIN_SPELL_S else ():
+                    if station.scratch or not PROGRAMS[kind].uses_disk:
+                        request = station.start(PROGRAMS[kind], [self._label], seconds=left_s)
+                        started.append((request, kind, spell))
+                collect(leaving)  # Only now, so that the newcomers do not wait for them.
+            collect(len(started))
+
+
+def replays(
+    fleet: Fleet, stations: Sequence[Station], known: Knowledge, scenario: Scenario
+) -> Iterator[tuple[int, Run | None]]:
+    """Each run as it ends, with its seed. None means that a node was lost: the seed's runs so far
+    are void, and it starts again on the nodes that are left."""
+    for seed in scenario.seeds:
+        # In an order of chance, so that a drift in the cluster favours no policy.
+        order = random.Random(f"order {seed}").sample(scenario.policies, len(scenario.policies))
+        while left := alive(stations):
+            for policy in [*[None] * bool(scenario.owners), *order]:
+                yield seed, (run := Replay(fleet, left, known, scenario).play(seed, policy))
+                if run is None:
+                    break
+            else:
+                break
