@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 TEST_PACKAGES := openssh-server openssh-client iproute2 nftables qemu-user binutils \
-	binutils-aarch64-linux-gnu gcc tcsh netcat-openbsd git faketime
+	binutils-aarch64-linux-gnu gcc tcsh netcat-openbsd git faketime lammps parallel
 BENCHMARK_PACKAGES := likwid iperf3 sockperf time
 
 .PHONY: run test lint benchmark-tools constraints

@@ -68,9 +68,12 @@ class Load:
         """The cores that others would take from a job of normal priority."""
         return self._priority * self.rivals
 
-    def share(self, threads: int = 1) -> float:
-        """The part of a core that each of so many busy threads can expect now."""
-        counted = self._counted_share(threads)
+    def share(self, threads: int = 1, ours: float = 0, others: float = 0) -> float:
+        """The part of a core that each of so many busy threads can expect.
+
+        `ours` and `others` are busy threads to add to those that were seen, or to take away.
+        """
+        counted = self._counted_share(threads, ours, others)
         if self.spin:
             counted *= (self.spin / self._counted_share(1)) ** SPIN_WEIGHT
         return min(1.0, counted) * (1 - min(self.steal, 0.9))
@@ -80,12 +83,15 @@ class Load:
         siblings = max(0, min(threads, self.cpus) - cores)
         return (min(threads, cores) + SIBLING_GAIN * siblings) / threads
 
-    def _counted_share(self, threads: int) -> float:
+    def _counted_share(self, threads: int, ours: float = 0, others: float = 0) -> float:
+        demand = max(0.0, self.demand + ours + others)
         # What the job's own threads cost each other as siblings is in the probes already.
-        share = self._each_of(self.demand + threads) / self._each_of(min(threads, self.cpus))
+        share = self._each_of(demand + threads) / self._each_of(min(threads, self.cpus))
         if self.quota:
-            rivals = self._priority * self._believed(self.running_in_quota)
-            share = min(share, self.quota / (rivals + threads))
+            rivals = self._priority * self._believed(self.running_in_quota) + ours
+            if self.load_average is None:  # The node is a cgroup, so all its users share the quota.
+                rivals += others
+            share = min(share, self.quota / (max(0.0, rivals) + threads))
         return share
 
     @property

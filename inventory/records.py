@@ -148,6 +148,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     INTERRUPTED = "interrupted"
     LOST = "lost"
+    ESTIMATED = "estimated"  # Not a run, but an application probe's estimate of one.
 
 
 @dataclass(frozen=True)
@@ -163,3 +164,18 @@ class Run:
     seconds: float | None
     cpu_seconds: float | None = None
     arguments: str | None = None
+    predicted: float | None = None  # What was expected of it beforehand, and the 90% interval.
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Work that we put on a node, and that has not ended."""
+
+    threads: int
+    start: float
+    due: float  # When it is expected to end.
+    work_s: float  # Its length on an idle core of that node.
+    others: float  # The busy threads there at the time that were not ours.
+    gpus: tuple[int, ...] = ()

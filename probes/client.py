@@ -124,9 +124,11 @@ class Agent:
             self._send(_request({"id": request, "op": op, "args": args}, data))
         return request
 
-    def tell(self, op: str, data: bytes = b"", **args: object) -> None:
-        """Start `op`, whose reply nobody waits for."""
-        self._awaited.discard(self.ask(op, data, **args))
+    def tell(self, op: str, data: bytes = b"", **args: object) -> int:
+        """Start `op`, whose reply `result` is not to keep."""
+        request = self.ask(op, data, **args)
+        self._awaited.discard(request)
+        return request
 
     def result(self, request: int, timeout_s: float) -> Any:
         deadline = time.monotonic() + timeout_s

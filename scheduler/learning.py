@@ -1,13 +1,15 @@
 """Keeping the runtime model in step with the history. Fitting is slow, so `best` only reads it."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 
 from nodescope import analysis
 from nodescope.inventory.history.bursts import latest_states
 from nodescope.inventory.history.database import History
-from nodescope.inventory.history.runs import load_model, read_runs, save_model
-from nodescope.inventory.records import Outcome
+from nodescope.inventory.history.nodes import main_names
+from nodescope.inventory.history.runs import INSTRUCTIVE, load_model, read_runs, save_model
+from nodescope.scheduler.needs import Needs
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 from nodescope.scheduler.speeds import speed_of
 
@@ -23,7 +25,7 @@ def digest(history: History) -> None:
 
 
 def refit(history: History) -> analysis.RuntimeModel | None:
-    runs = [run for run in read_runs(history, Outcome.OK) if run.seconds]
+    runs = [run for run in read_runs(history, INSTRUCTIVE) if run.seconds]
     if not runs:
         return None
     probes = {
@@ -42,27 +44,40 @@ def refit(history: History) -> analysis.RuntimeModel | None:
     return model
 
 
-def predict(
-    history: History,
-    workload: str,
-    nodes: Sequence[str],
-    shares: Sequence[float],
-    cores: int,
-    size: float | None,
-) -> analysis.Prediction | None:
-    """None where the model cannot speak for this workload on these nodes."""
-    load = [as_load(share) for share in shares]
-
-    def ask(model: analysis.RuntimeModel) -> analysis.Prediction:
-        return model.predict(workload, nodes, size=size, cores=cores, load=load)
-
+def model_for(
+    history: History, workload: str, nodes: Sequence[str]
+) -> analysis.RuntimeModel | None:
+    """A model that can speak for this workload on these nodes."""
     # The stored model may be older than a node or the workload, or damaged.
-    with contextlib.suppress(ValueError):
-        return ask(analysis.RuntimeModel.from_dict(load_model(history)))
-    model = refit(history)
-    with contextlib.suppress(ValueError):
-        return ask(model) if model else None
+    for source in (
+        lambda: analysis.RuntimeModel.from_dict(load_model(history)),
+        lambda: refit(history),
+    ):
+        with contextlib.suppress(ValueError):
+            if model := source():
+                model.predict(workload, nodes)
+                return model
     return None
+
+
+def unprobed(history: History, names: Iterable[str]) -> list[str]:
+    """The nodes that the model has no features of."""
+    main, known = main_names(history), latest_states(history, FEATURES)
+    return [name for name in names if main.get(name, name) not in known]
+
+
+def predictor(
+    model: analysis.RuntimeModel, needs: Needs, node: str
+) -> Callable[[float], tuple[float, float, float]]:
+    """From the share of a core to a job's seconds there, and their interval."""
+
+    def predict(share: float) -> tuple[float, float, float]:
+        found = model.predict(
+            needs.workload, [node], size=needs.input_size, cores=needs.cores, load=as_load(share)
+        )
+        return float(found.seconds[0]), float(found.low[0]), float(found.high[0])
+
+    return functools.lru_cache(16)(predict)
 
 
 def as_load(share: float) -> float:

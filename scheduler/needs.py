@@ -1,10 +1,11 @@
 """What a job asks for, and why a node cannot give it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from nodescope.inventory.units import format_size
+from nodescope.inventory.gpus import Gpu
+from nodescope.inventory.units import format_size, plural
 from nodescope.scheduler.fleet import Fleet, Visit, in_parallel
 
 # What people type, and what Linux calls it.
@@ -24,6 +25,7 @@ class Needs:
     isa: tuple[str, ...] = ()
     gpus: int = 0
     gpu_bytes: int = 0  # Free on each of them.
+    nodes: int = 1
 
 
 def _plain(flag: str) -> str:
@@ -44,7 +46,7 @@ def unmet(needs: Needs, visit: Visit) -> str | None:
     gpus = facts.gpus or ()
     if len(gpus) < needs.gpus:
         why = f" ({facts.gpu_trouble})" if facts.gpu_trouble else ""
-        return f"needs {needs.gpus} GPU{'s' * (needs.gpus > 1)} and has {len(gpus)}{why}"
+        return f"needs {plural(needs.gpus, 'GPU')} and has {len(gpus)}{why}"
     if (roomy := sum((gpu.free_bytes or 0) >= needs.gpu_bytes for gpu in gpus)) < needs.gpus:
         size = format_size(needs.gpu_bytes)
         return f"needs {size} free on {needs.gpus} of its GPUs, and has that on {roomy}"
@@ -57,6 +59,20 @@ def unmet(needs: Needs, visit: Visit) -> str | None:
     if needs.folder and not visit.call("facts.has_folder", path=needs.folder):
         return f"lacks the working directory {needs.folder}; name another with --chdir"
     return None
+
+
+def free_gpus(needs: Needs, gpus: Sequence[Gpu], taken: Collection[int]) -> tuple[int, ...] | None:
+    """Those that a job may have, best first, or None if they are too few.
+
+    A job that states its memory is willing to share a GPU.
+    """
+    free = [
+        gpu
+        for gpu in sorted(gpus, key=lambda gpu: (not gpu.idle, -(gpu.free_bytes or 0), gpu.index))
+        if gpu.index not in taken
+        and ((gpu.free_bytes or 0) >= needs.gpu_bytes if needs.gpu_bytes else gpu.idle)
+    ]
+    return tuple(gpu.index for gpu in free) if len(free) >= needs.gpus else None
 
 
 def look_around(

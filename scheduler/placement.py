@@ -2,25 +2,31 @@
 
 import difflib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nodescope.inventory.history.bursts import latest_states
+from nodescope.inventory.history.claims import open_claims, release_claims
 from nodescope.inventory.history.conditions import read_degradations
 from nodescope.inventory.history.nodes import fact_changes, main_names
 from nodescope.inventory.history.runs import count_runs, has_sizes
-from nodescope.inventory.records import Latest
+from nodescope.inventory.records import Latest, Outcome, Placed
 from nodescope.probes.catalogue import PROBES
 from nodescope.probes.probe import Probe
+from nodescope.scheduler import forecast, teams
 from nodescope.scheduler.classes import fact_differences
 from nodescope.scheduler.fleet import Fleet, Progress, Visit, in_parallel
-from nodescope.scheduler.needs import Needs
+from nodescope.scheduler.needs import Needs, free_gpus
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 from nodescope.scheduler.ranking import Candidate, Ranked, order
 from nodescope.scheduler.recorder import Recorder
 from nodescope.scheduler.speeds import STALE_S, Speed, speed_of
 
+if TYPE_CHECKING:
+    from nodescope.analysis import Check
+
+GPU_CLAIM_S = 600  # A job may read its data for minutes before its GPU shows any use.
 QUICK_S = 0.18
 USUAL_DURATION_S = 600
 RETRY_CROWDED_S = 3600  # A figure taken beside rivals is taken again once they have left.
@@ -32,9 +38,25 @@ class Ranking:
     needs: Needs
     profile: str
     runs: int = 0  # That the order rests on. With none, it rests on the probes alone.
+    estimates: int = 0  # By application probes.
+    check: "Check | None" = None
     nodes: list[Ranked] = field(default_factory=list)
+    team: teams.Team | None = None  # For a job on several nodes.
     excluded: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def able(self) -> list[Ranked]:
+        """The nodes where the job could start now."""
+        return [entry for entry in self.nodes if entry.candidate.gpus is not None]
+
+    @property
+    def chosen(self) -> list[Ranked]:
+        return self.team.members if self.team else self.nodes[: self.needs.nodes]
+
+
+# Given the ranking and the time: the work that is about to be put on each node.
+Taking = Callable[[Ranking, float], Mapping[str, Placed]]
 
 
 class Placement:
@@ -43,13 +65,32 @@ class Placement:
         self._history = recorder.history
         self._profile = needs.workload if needs.workload in PROFILES else DEFAULT_PROFILE
         self._mix = PROFILES[self._profile]
+        self._wanted = [*self._mix]
+        self._claims: list[int] = []
 
-    def rank(self, visits: Sequence[Visit], unfit: Mapping[str, str]) -> Ranking:
-        """`unfit` is what `look_around` returned for these visits."""
+    def release(self) -> None:
+        """The work that `rank` was told of has ended."""
+        if self._claims:
+            with self._recorder.tolerant():
+                release_claims(self._history, self._claims)
+
+    def rank(
+        self,
+        visits: Sequence[Visit],
+        unfit: Mapping[str, str],
+        taking: Taking | None = None,
+        hold_s: float | None = None,
+    ) -> Ranking:
+        """`unfit` is what `look_around` returned for these visits.
+
+        Other commands count what is taken for `hold_s`, or else until it is released or long overdue.
+        """
         needs, ranking = self._needs, Ranking(self._needs, self._profile)
         self._recorder.sightings(visits)
         main = main_names(self._history)
         fit = [visit for visit in visits if not visit.error and visit.name not in unfit]
+        if choice_of_links := 1 < needs.nodes < len(fit):
+            self._wanted = [*dict.fromkeys([*self._mix, *teams.LINK_PROBES])]
         speeds = self._speeds(fit, main)
         if self._probe_where_needed(speeds):
             speeds = self._speeds(fit, main)
@@ -68,28 +109,56 @@ class Placement:
             elif node in candidates:
                 ranking.excluded[visit.name] = f"the same machine as {candidates[node].name}"
             else:
+                mixed = {p: speed for p, speed in speeds[visit].items() if p in self._mix}
                 candidates[node] = Candidate(
-                    visit.name, visit.load, speeds[visit], degradation=degraded.get(node)
+                    visit.name, visit.load, mixed, visit.time, degradation=degraded.get(node)
                 )
         if needs.workload not in PROFILES:
             self._predict(candidates, ranking)
-        predicted = [c.predicted[0] for c in candidates.values() if c.predicted]
+        predicted = [
+            c.predict(c.load.share(needs.cores))[0] for c in candidates.values() if c.predict
+        ]
         duration_s = needs.duration_s or min(predicted, default=USUAL_DURATION_S)
-        ranking.nodes = order(
-            [*candidates.values()], self._mix, needs.cores, duration_s, time.time()
-        )
+        loads = {node: candidate.load for node, candidate in candidates.items()}
+        trends = forecast.trends(forecast.read_past(self._history, time.time()), loads, duration_s)
+        names = [candidate.name for candidate in candidates.values()]
+        links = teams.read_links(self._history, names, time.time()) if choice_of_links else None
+        gpus = {visit.name: visit.facts.gpus or () for visit in fit}
+
+        def decide(placed: Mapping[str, Sequence[Placed]], now: float) -> None:
+            ready = []
+            for node, candidate in candidates.items():
+                ours = placed.get(node, ())
+                taken = {gpu for job in ours if job.start > now - GPU_CLAIM_S for gpu in job.gpus}
+                free = free_gpus(needs, gpus[candidate.name], taken)
+                ready.append(replace(candidate, placed=ours, trend=trends.get(node, 0), gpus=free))
+            ranking.nodes = order(ready, self._mix, needs.cores, duration_s, now)
+            if links and len(ready) >= needs.nodes:
+                talk = sum(self._mix.get(probe, 0) for probe in teams.LINK_PROBES)
+                ranking.team = teams.choose(
+                    ranking.nodes, needs.nodes, links, talk or teams.USUAL_TALK
+                )
+
+        looked = min((candidate.time for candidate in candidates.values()), default=time.time())
+        with self._recorder.tolerant(), open_claims(self._history, looked, bool(taking)) as claims:
+            decide(claims.placed, now := time.time())
+            for name, job in taking(ranking, now).items() if taking else ():
+                lasts_s = hold_s or max(GPU_CLAIM_S, 2 * (job.due - now))
+                self._claims.append(claims.add(name, job, now + lasts_s))
+        if not ranking.nodes:  # The history may be read-only.
+            decide({}, time.time())
         return ranking
 
     def _speeds(
         self, visits: Sequence[Visit], main: Mapping[str, str]
     ) -> dict[Visit, dict[str, Speed]]:
-        states, changes = latest_states(self._history, self._mix), fact_changes(self._history)
+        states, changes = latest_states(self._history, self._wanted), fact_changes(self._history)
         found = {}
         for visit in visits:
             node = main.get(visit.name, visit.name)
             since = max(time.time() - STALE_S, _hardware_since(changes.get(node, [])))
             known = [*states.get(node, []), *self._unstored(visit)]
-            speeds = {p: speed_of(known, p, self._needs.cores, since) for p in self._mix}
+            speeds = {p: speed_of(known, p, self._needs.cores, since) for p in self._wanted}
             found[visit] = {probe: speed for probe, speed in speeds.items() if speed}
         return found
 
@@ -101,7 +170,7 @@ class Placement:
 
     def _probe_where_needed(self, speeds: Mapping[Visit, Mapping[str, Speed]]) -> bool:
         wanted = {visit: self._lacking(visit, known) for visit, known in speeds.items()}
-        network = [PROBES[name] for name in self._mix if PROBES[name].group == "network"]
+        network = [PROBES[name] for name in self._wanted if PROBES[name].group == "network"]
         if any(probe in network for probes in wanted.values() for probe in probes):
             wanted = {visit: [*{*probes, *network}] for visit, probes in wanted.items()}
         wanted = {visit: probes for visit, probes in wanted.items() if probes}
@@ -129,37 +198,38 @@ class Placement:
         crowded_before = time.time() - RETRY_CROWDED_S
         return [
             PROBES[name]
-            for name in self._mix
+            for name in self._wanted
             if (speed := known.get(name)) is None
             or (free and not speed.quiet and speed.time < crowded_before)
         ]
 
     def _predict(self, candidates: dict[str, Candidate], ranking: Ranking) -> None:
         needs, runs = self._needs, count_runs(self._history, self._needs.workload)
+        estimates = count_runs(self._history, needs.workload, Outcome.ESTIMATED)
         nodes = [node for node, candidate in candidates.items() if candidate.speeds]
-        shares = [candidates[node].load.share(needs.cores) for node in nodes]
-        found = None
-        if runs and nodes:
+        model = None
+        if (runs or estimates) and nodes:
             from nodescope.scheduler import learning
 
             with self._recorder.tolerant():
-                found = learning.predict(
-                    self._history, needs.workload, nodes, shares, needs.cores, needs.input_size
-                )
-        if found is None:
+                model = learning.model_for(self._history, needs.workload, nodes)
+        if model is None:
             close = difflib.get_close_matches(needs.workload, PROFILES, 1)
             hint = f" Did you mean {close[0]}?" if close else ""
             ranking.warnings.append(
                 f"{needs.workload} has no finished runs, so it is ranked as {self._profile}.{hint}"
             )
             return
-        ranking.runs = sum(runs.values())
+        ranking.runs, ranking.estimates = sum(runs.values()), sum(estimates.values())
+        ranking.check = model.check(needs.workload)
         if needs.input_size and not has_sizes(self._history, needs.workload):
             ranking.warnings.append(f"--size is ignored: no run of {needs.workload} has given one.")
-        for i, node in enumerate(nodes):
-            predicted = float(found.seconds[i]), float(found.low[i]), float(found.high[i])
+        for node in nodes:
             candidates[node] = replace(
-                candidates[node], runs=runs.get(node, 0), predicted=predicted
+                candidates[node],
+                runs=runs.get(node, 0),
+                estimates=estimates.get(node, 0),
+                predict=learning.predictor(model, needs, node),
             )
 
 

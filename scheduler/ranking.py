@@ -1,21 +1,27 @@
 """From speeds and load to an order, with reasons and ties. No I/O."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodescope.inventory.load import Load
-from nodescope.inventory.units import format_duration, format_number
+from nodescope.inventory.records import Placed
+from nodescope.inventory.units import format_duration, format_number, plural
 from nodescope.probes.catalogue import PROBES
+from nodescope.scheduler.outlook import Outlook, outlook
 from nodescope.scheduler.speeds import Speed
 
 REPEAT_ERROR = 0.03  # Two probes of one quiet node differ by about this much.
 SHARE_ERROR = 0.2  # Of the part that rivals take, since they come and go.
 CROWDING = 0.3  # Rivals cost a job more than their CPU time, since they empty its caches.
+NEIGHBOURS = 0.15  # What our own jobs cost a job through caches and memory, if they fill the node.
 MAX_SWING = 0.5  # So that a rough past cannot outweigh a large difference now.
 DEMOTION = 2  # A degraded node may get worse, so it goes first only if it is this much faster.
 WORTH_SAYING = 0.05
 OLD_S = 86400
+Z_90 = 1.645
+
+Interval = tuple[float, float, float]  # Seconds, and the ends of their 90% interval.
 
 
 @dataclass(frozen=True)
@@ -23,15 +29,23 @@ class Candidate:
     name: str
     load: Load
     speeds: Mapping[str, Speed]  # By probe. Those that could not be measured are missing.
+    time: float = 0  # When the load was read.
+    placed: Sequence[Placed] = ()
+    trend: float = 0  # The forecast change in others' busy threads.
     runs: int = 0
-    predicted: tuple[float, float, float] | None = None  # Seconds, and their 90% interval.
+    estimates: int = 0  # By application probes.
+    predict: Callable[[float], Interval] | None = None  # Given the share of a core.
     degradation: str | None = None
+    gpus: tuple[int, ...] | None = ()  # The free ones, best first. None if they are too few.
 
 
 @dataclass
 class Ranked:
     candidate: Candidate
-    share: float
+    cores: int
+    outlook: Outlook
+    work_s: float  # Its length on idle cores of this node.
+    predicted: Interval | None
     swing: float | None
     cost: float  # Expected time, over the best node's once ranked.
     error: float  # Relative.
@@ -44,8 +58,30 @@ class Ranked:
         return self.candidate.name
 
     @property
+    def share(self) -> float:
+        return self.outlook.share
+
+    @property
+    def last(self) -> bool:
+        """Whether it comes behind the others, however fast it seems."""
+        return not self.candidate.speeds or self.candidate.gpus is None
+
+    @property
     def demoted_cost(self) -> float:
         return self.cost * (DEMOTION if self.candidate.degradation else 1)
+
+    def at(self, share: float) -> Interval | None:
+        """The prediction if the job gets another share of a core."""
+        if not (self.predicted and self.candidate.predict):
+            return None
+        seconds, low, high = self.predicted
+        factor = self.candidate.predict(share)[0] / seconds
+        return seconds * factor, low * factor, high * factor
+
+    def placed(self, now: float, gpus: int = 0, copies: int = 1) -> Placed:
+        """What to remember if the job goes here."""
+        due, taken = now + self.work_s / self.share, (self.candidate.gpus or ())[: gpus * copies]
+        return Placed(self.cores * copies, now, due, self.work_s, self.outlook.others, taken)
 
 
 def order(
@@ -55,11 +91,12 @@ def order(
     duration_s: float,
     now: float,
 ) -> list[Ranked]:
+    """`duration_s` is the job's length on idle cores of the fastest node, if nothing predicts it."""
     rates = {p: [c.speeds[p].rate for c in candidates if p in c.speeds] for p in mix}
     spans = {probe: (min(found), max(found)) for probe, found in rates.items() if found}
     ranked = sorted(
         (_judge(candidate, mix, spans, cores, duration_s, now) for candidate in candidates),
-        key=lambda entry: (not entry.candidate.speeds, entry.demoted_cost),
+        key=lambda entry: (entry.last, entry.demoted_cost),
     )
     best = ranked[0].cost if ranked else 1
     groups: list[list[Ranked]] = []
@@ -80,7 +117,7 @@ def order(
 
 
 def _too_close(leader: Ranked, entry: Ranked) -> bool:
-    comparable = bool(leader.candidate.speeds) == bool(entry.candidate.speeds)
+    comparable = leader.last == entry.last
     return comparable and math.log(entry.demoted_cost / leader.demoted_cost) < math.hypot(
         leader.error, entry.error
     )
@@ -94,11 +131,15 @@ def _judge(
     duration_s: float,
     now: float,
 ) -> Ranked:
-    speeds, share = candidate.speeds, candidate.load.share(cores)
+    speeds, load = candidate.speeds, candidate.load
     # What was not measured counts as the slowest seen, so that missing data never wins.
     slowness = {
         p: top / (speeds[p].rate if p in speeds else low) for p, (low, top) in spans.items()
     }
+    idle_cost = sum(mix[p] * s for p, s in slowness.items()) or 1
+    work_s = candidate.predict(1)[0] if candidate.predict else duration_s * idle_cost
+    ahead = outlook(load, candidate.time, candidate.placed, candidate.trend, cores, work_s)
+    share = ahead.share
     cost = sum(mix[p] * s / (1 if PROBES[p].waits else share) for p, s in slowness.items())
     swings = {p: s for p in speeds if (s := speeds[p].swing(duration_s)) is not None}
     swing = (
@@ -107,34 +148,58 @@ def _judge(
         else None
     )
     risk = min(MAX_SWING, swing or 0)
-    cost *= 1 + CROWDING * (1 - share) * candidate.load.contended
-    error = math.hypot(REPEAT_ERROR, risk, SHARE_ERROR * (1 - share) * candidate.load.contended)
-    reasons = [_availability(candidate.load, share, cores), *_hardware(speeds, mix, slowness)]
+    cost *= 1 + CROWDING * (1 - share) * load.contended
+    error = math.hypot(REPEAT_ERROR, risk, SHARE_ERROR * (1 - share) * load.contended)
+    reasons = [*_availability(candidate, ahead, cores), *_hardware(speeds, mix, slowness)]
+    if candidate.gpus is None:
+        reasons.insert(0, "too few of its GPUs are free")
     if candidate.degradation:
         reasons.insert(0, f"degraded: {candidate.degradation}")
-    if candidate.predicted:
-        cost, low, high = candidate.predicted
-        error = math.log(high / low) / (2 * 1.645)
-        runs = f"{candidate.runs} run{'s' * (candidate.runs != 1)} here"
-        reasons.append(runs if candidate.runs else "never run here")
+    predicted = None
+    if candidate.predict:
+        # The model knows the scatter of past runs, and not how far the load may yet move.
+        cost, low, high = candidate.predict(share)
+        moves = SHARE_ERROR * (1 - share) * (load.contended or bool(candidate.placed))
+        error = math.hypot(math.log(high / low) / (2 * Z_90), moves, risk)
+        predicted = cost, cost * math.exp(-Z_90 * error), cost * math.exp(Z_90 * error)
+        reasons.append(_experience(candidate))
     if swing is not None and swing >= WORTH_SAYING:
         reasons.append(f"speed swings by {swing:.0%} over {format_duration(duration_s)}")
     if (age := now - min((speed.time for speed in speeds.values()), default=now)) > OLD_S:
         reasons.append(f"probed {format_duration(age)} ago")
-    return Ranked(candidate, share, swing, (cost or 1 / share) * (1 + risk), error, reasons)
+    ours = sum(job.threads for job in candidate.placed) / load.threads
+    cost = (
+        (cost or 1 / share)
+        * (1 + risk)
+        * (1 + ahead.delay * share)
+        * (1 + NEIGHBOURS * min(1, ours))
+    )
+    return Ranked(candidate, cores, ahead, work_s, predicted, swing, cost, error, reasons)
 
 
-def _availability(load: Load, share: float, cores: int) -> str:
-    causes = []
+def _experience(candidate: Candidate) -> str:
+    if candidate.runs:
+        return f"{plural(candidate.runs, 'run')} here"
+    return "its phases were probed here" if candidate.estimates else "never run here"
+
+
+def _availability(candidate: Candidate, ahead: Outlook, cores: int) -> list[str]:
+    load, share, causes = candidate.load, ahead.share, []
     if load.quota and load.quota < cores + load.demand - WORTH_SAYING:
         causes.append(f"a quota of {load.quota:.2g} cores")
-    if (rivals := load.rivals) >= 0.5:
-        causes.append(f"{rivals:.0f} busy thread{'s' * (round(rivals) != 1)} of others")
+    if ahead.others >= 0.5:
+        causes.append(f"{plural(round(ahead.others + 1e-9), 'busy thread')} of others")
+    if candidate.placed:
+        causes.append(f"{plural(len(candidate.placed), 'job')} that we placed")
     if load.steal >= WORTH_SAYING:
         causes.append(f"{load.steal:.0%} taken by the hypervisor")
     if share > 1 - WORTH_SAYING:
-        return f"room to spare beside {causes[-1]}" if causes else "idle"
-    return f"{share:.0%} of a core free" + (f" ({', '.join(causes)})" if causes else "")
+        reasons = [f"room to spare beside {causes[-1]}" if causes else "idle"]
+    else:
+        reasons = [f"{share:.0%} of a core free" + (f" ({', '.join(causes)})" if causes else "")]
+    if abs(load.share(cores, others=candidate.trend) / load.share(cores) - 1) >= 2 * WORTH_SAYING:
+        reasons.append(f"likely to get {'busier' if candidate.trend > 0 else 'quieter'}")
+    return reasons
 
 
 def _hardware(

@@ -40,16 +40,25 @@ def _speed(state: Latest, since: float) -> Speed:
     return Speed(rate, state.quiet_time or 0 if quiet else state.time, quiet, state.swings)
 
 
-def speed_of(states: Iterable[Latest], name: str, threads: int, since: float) -> Speed | None:
-    """One probe's speed on so many threads, from measurements no older than `since`."""
+def _usable(states: Iterable[Latest], name: str, since: float) -> list[Latest]:
     probe = PROBES[name]
-    usable = [
+    return [
         state
         for state in sorted(states, key=lambda state: state.time)
         if (state.key.probe, state.key.kernel_version) == (name, probe.version)
         and state.time >= since
         and (probe.waits or state.key.scope in WHOLE_NODE)
     ]
+
+
+def link_rates(states: Iterable[Latest], name: str, since: float) -> dict[str, float]:
+    """A network probe's speed to each peer."""
+    return {state.key.peer: _speed(state, since).rate for state in _usable(states, name, since)}
+
+
+def speed_of(states: Iterable[Latest], name: str, threads: int, since: float) -> Speed | None:
+    """One probe's speed on so many threads, from measurements no older than `since`."""
+    probe, usable = PROBES[name], _usable(states, name, since)
     if probe.waits:
         by_peer = [_speed(state, since) for state in {s.key.peer: s for s in usable}.values()]
         rates = [speed.rate for speed in by_peer]

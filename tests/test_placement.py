@@ -23,9 +23,7 @@ def order(done):
 
 
 def outcomes(cli):
-    return [
-        (run["workload"], run["outcome"]) for run in cli("history", "--runs", "--json").json["runs"]
-    ]
+    return [(run["workload"], run["outcome"]) for run in cli("runs", "--json").json["runs"]]
 
 
 def test_the_main_job(cli, cluster, on):

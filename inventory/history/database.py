@@ -35,7 +35,7 @@ class History:
         self._lock = threading.RLock()  # Threads queue here, which is fairer than SQLite's polling.
         with self._explained():
             path = self.path = _path(location)
-            self._name = str(path)
+            self._name, self.location = str(path), str(path.absolute())
             path.parent.mkdir(parents=True, exist_ok=True)
         # The journal stays in its default mode, because WAL fails on NFS.
         self._engine = sa.create_engine(

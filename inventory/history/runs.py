@@ -3,40 +3,57 @@
 import getpass
 import json
 import time
-from dataclasses import asdict, fields
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import fields
 from typing import Any
 
 import sqlalchemy as sa
 
 from nodescope.inventory.history.database import History
-from nodescope.inventory.history.nodes import node_id
+from nodescope.inventory.history.nodes import main_names, node_id
 from nodescope.inventory.history.schema import models, nodes, runs
 from nodescope.inventory.records import Outcome, Run
 
+INSTRUCTIVE = (Outcome.OK, Outcome.ESTIMATED)
+
 
 def record_run(history: History, run: Run) -> None:
-    row = asdict(run) | {"login": getpass.getuser()}
+    record_runs(history, [run])
+
+
+def record_runs(history: History, new: Iterable[Run], own: bool = True) -> None:
+    """`own` runs are stored as this user's."""
+    login = getpass.getuser() if own else None
     with history.writing() as connection:
-        row["node_id"] = node_id(connection, history.cluster, row.pop("node"))
-        connection.execute(runs.insert(), row)
+        rows = [vars(run) | {"login": login} for run in new]
+        ids = {
+            name: node_id(connection, history.cluster, name) for name in {r["node"] for r in rows}
+        }
+        for row in rows:
+            row["node_id"] = ids[row.pop("node")]
+        if rows:
+            connection.execute(runs.insert(), rows)
 
 
-def read_runs(history: History, outcome: Outcome | None = None) -> list[Run]:
+def read_runs(
+    history: History, outcomes: Collection[Outcome] = tuple(Outcome), own: bool = False
+) -> list[Run]:
     """Oldest first, under each node's main name."""
     columns = [nodes.c.name if f.name == "node" else runs.c[f.name] for f in fields(Run)]
-    query = sa.select(*columns).select_from(runs.join(nodes))
-    query = query.where(nodes.c.cluster == history.cluster).order_by(runs.c.time)
+    query = sa.select(*columns).select_from(runs.join(nodes)).where(runs.c.outcome.in_(outcomes))
+    query = query.where(nodes.c.cluster == history.cluster).order_by(runs.c.time, runs.c.id)
     with history.reading() as connection:
-        rows = connection.execute(query.where(runs.c.outcome == outcome) if outcome else query)
+        rows = connection.execute(query.where(runs.c.login == getpass.getuser()) if own else query)
         return [Run(*row) for row in rows]
 
 
-def count_runs(history: History, workload: str) -> dict[str, int]:
-    """Successful runs of a workload on each node."""
+def count_runs(history: History, workload: str, outcome: Outcome = Outcome.OK) -> dict[str, int]:
+    """A workload's runs on each node."""
     query = sa.select(nodes.c.name, sa.func.count()).select_from(runs.join(nodes))
     query = query.where(nodes.c.cluster == history.cluster, runs.c.workload == workload)
     with history.reading() as connection:
-        rows = connection.execute(query.where(runs.c.outcome == Outcome.OK).group_by(nodes.c.name))
+        rows = connection.execute(query.where(runs.c.outcome == outcome).group_by(nodes.c.name))
         return {name: count for name, count in rows}
 
 
@@ -44,7 +61,7 @@ def has_sizes(history: History, workload: str) -> bool:
     query = sa.select(runs.c.id).join(nodes).where(nodes.c.cluster == history.cluster)
     sized = (
         runs.c.workload == workload,
-        runs.c.outcome == Outcome.OK,
+        runs.c.outcome.in_(INSTRUCTIVE),
         runs.c.input_size.is_not(None),
     )
     with history.reading() as connection:
@@ -62,3 +79,19 @@ def load_model(history: History) -> Any:
     query = sa.select(models.c.document).where(models.c.cluster == history.cluster)
     with history.reading() as connection:
         return json.loads(connection.scalar(query) or "null")
+
+
+def import_runs(history: History, incoming: Sequence[Run]) -> int:
+    """Returns how many were not yet stored."""
+    main = main_names(history)
+
+    def mark(run: Run) -> tuple[object, ...]:
+        return run.workload, main.get(run.node, run.node), run.time, run.seconds
+
+    stored, new = Counter(map(mark, read_runs(history))), []
+    for run in incoming:
+        stored[mark(run)] -= 1
+        if stored[mark(run)] < 0:
+            new.append(run)
+    record_runs(history, new, own=False)
+    return len(new)

@@ -141,9 +141,21 @@ runs = Table(
     *_required(Double, "time"),
     *_required(Integer, "cores"),
     *_optional(Double, "input_size", "load", "seconds", "cpu_seconds"),
+    *_optional(Double, "predicted", "low", "high"),
     *_optional(Integer, "exit_status"),
     *_optional(Text, "login", "arguments"),
     Index("runs_by_workload", "workload", "time"),
+)
+
+claims = Table(
+    "claims",
+    metadata,
+    _id(),
+    _owner("node_id", "nodes"),
+    *_required(Integer, "threads"),
+    *_required(Double, "start", "due", "until", "work_s", "others"),
+    *_required(Text, "gpus"),
+    sqlite_autoincrement=True,  # A late release must not hit another's claim.
 )
 
 models = Table(

@@ -103,6 +103,7 @@ def _table(path: Path, text: str) -> tuple[list[str], Rows]:
     if missing := [column for column in REQUIRED if column not in places]:
         raise InputError(
             f"{path} has no column headed {', '.join(missing)}. It needs time,node,metric,value."
+            " For past runs, give --runs."
         )
     if twice := [column for column, at in places.items() if keys.count(keys[at]) > 1]:
         raise InputError(f"{path} has two columns headed {twice[0]}.")
@@ -160,7 +161,7 @@ def _flag(cell: str) -> bool | None:
     return cell.lower() in ("true", "yes", "1") if cell else None
 
 
-def _usual_spellings(cells: Iterable[str]) -> dict[str, str]:
+def usual_spellings(cells: Iterable[str]) -> dict[str, str]:
     first: dict[str, str] = {}
     counted = Counter(cells).most_common()
     return {c: first.setdefault(normalize("NFKC", c).casefold().rstrip("."), c) for c, _ in counted}
@@ -180,7 +181,7 @@ class _Reader:
         typed = "kernel_version" not in names or not any(
             row[names.index("kernel_version")] for row in rows[:1]
         )
-        self._usual = [_usual_spellings(row[at] for row in rows) if typed else {} for at in (1, 2)]
+        self._usual = [usual_spellings(row[at] for row in rows) if typed else {} for at in (1, 2)]
         self._known: dict[tuple[str, ...], Incoming] = {}
         self.series: dict[tuple[str, SeriesKey], Incoming] = {}
         self.skipped = 0

@@ -1,7 +1,7 @@
 """What `rank`, `best` and `run` share: from options to a ranking."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,8 @@ from nodescope.scheduler.needs import Needs, look_around
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 
 if TYPE_CHECKING:
-    from nodescope.scheduler.placement import Ranking
+    from nodescope.scheduler.placement import Ranking, Taking
+    from nodescope.scheduler.ranking import Ranked
 
 SWITCHED_OFF_S = 2.5  # Leaves room to answer within 3 s.
 
@@ -49,9 +50,14 @@ def needs_from(
 
 
 @contextlib.contextmanager
-def ranked(setup: Setup, needs: Needs) -> Iterator[tuple["Ranking", Fleet, list[Visit]]]:
-    """The ranking, while the nodes are still connected."""
-
+def ranked(
+    setup: Setup,
+    needs: Needs,
+    taking: "Taking | None" = None,
+    keep: bool = False,
+    hold_s: float | None = None,
+) -> Iterator[tuple["Ranking", Fleet, list[Visit]]]:
+    """The ranking, while the nodes are still connected. What is taken lasts as long, unless kept."""
     needs = replace(needs, workload=needs.workload or DEFAULT_PROFILE)
     visits = [Visit(host) for host in setup.hosts()]
     with Fleet(setup.access(SWITCHED_OFF_S)) as fleet:
@@ -62,10 +68,31 @@ def ranked(setup: Setup, needs: Needs) -> Iterator[tuple["Ranking", Fleet, list[
 
         recorder = Recorder(setup.history)
         with output.progress() as progress:
-            ranking = Placement(fleet, recorder, needs, progress).rank(visits, unfit)
+            placement = Placement(fleet, recorder, needs, progress)
+            ranking = placement.rank(visits, unfit, taking, hold_s)
         if recorder.error:
             output.warn(f"nodescope: {recorder.error}")
-        yield ranking, fleet, visits
+        try:
+            yield ranking, fleet, visits
+        finally:
+            if not keep:
+                placement.release()
+
+
+def usable(
+    ranking: "Ranking", visits: Sequence[Visit], failures_follow: bool = False
+) -> list[tuple[Visit, "Ranked"]]:
+    """The nodes where a job can start, best first. Says why the others cannot have it."""
+    for entry in ranking.nodes:
+        if entry.candidate.gpus is None:
+            ranking.excluded[entry.name] = "too few of its GPUs are free; --gpu-memory shares them"
+    ranking.nodes = ranking.able
+    require_nodes(ranking)
+    by_name = {visit.name: visit for visit in visits}
+    unsaid = [x for x in ranking.excluded.items() if not (failures_follow and by_name[x[0]].error)]
+    for line in output.grouped(unsaid):
+        output.warn(f"nodescope: not {line}")
+    return [(by_name[entry.name], entry) for entry in ranking.nodes]
 
 
 def require_nodes(ranking: "Ranking", count: int = 1) -> None:

@@ -10,7 +10,6 @@ from nodescope.cli.results import HEADERS, burst_cells, burst_json
 from nodescope.cli.setup import Setup, with_stored_nodes
 from nodescope.inventory.records import Burst, Moment
 from nodescope.inventory.units import (
-    format_duration,
     format_number,
     format_stamp,
     format_time,
@@ -25,10 +24,9 @@ def history(
     since: options.Since = None,
     until: options.Until = None,
     raw: Annotated[bool, Option("--raw", help="Every sample, and not one row a visit.")] = False,
-    runs: Annotated[bool, Option("--runs", help="Jobs, and not measurements.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show stored measurements and runs. Times are UTC.
+    """Show stored measurements. Times are UTC.
 
     Example: nodescope history -w node3 --probes triad --since 7d
     """
@@ -36,9 +34,6 @@ def history(
 
     start, end = Moment.parse(since), Moment.parse(until)
     names = setup.stored_names()
-    if runs:
-        _show_runs(setup, names, start, end, as_json)
-        return
     found = list(read_bursts(setup.history, names, setup.stored_probes(probes), start, end))
     if as_json:
         describe = _samples if raw else _summary
@@ -94,39 +89,3 @@ def _cells(row: dict[str, Any]) -> list[str]:
     figures = map(format_number, (row["capacity"], row["value"]))
     unit = row["unit"] + " outlier" * row["outlier"]
     return [row["time"][:23], row["node"], row["metric"], str(row["threads"]), *figures, unit]
-
-
-def _show_runs(
-    setup: Setup, names: set[str], start: Moment | None, end: Moment | None, as_json: bool
-) -> None:
-    from dataclasses import asdict
-
-    from nodescope.inventory.history.runs import read_runs
-
-    found = [
-        run
-        for run in read_runs(setup.history)
-        if run.node in names
-        and (start.limit(False, 0) if start else 0)
-        <= run.time
-        <= (end or Moment.now()).limit(False)
-    ]
-    if as_json:
-        output.print_json(
-            {"runs": [asdict(run) | {"time": format_time(run.time)} for run in found]}
-        )
-    elif not found:
-        output.warn("No stored run matches. `nodescope run` records them.")
-    else:
-        rows = (
-            (
-                format_when(r.time, False),
-                r.node,
-                str(r.cores),
-                format_duration(r.seconds) if r.seconds else "-",
-                r.outcome,
-                r.workload,
-            )
-            for r in found
-        )
-        output.print_table(("time", "node", ">cores", ">took", "outcome", "workload"), rows)

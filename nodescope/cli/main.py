@@ -10,7 +10,21 @@ from typing import Annotated, NoReturn
 import typer
 
 from nodescope import __version__
-from nodescope.cli import dynamics, health, history, nodes, probe, rank, run, transfer
+from nodescope.cli import (
+    batch,
+    dynamics,
+    health,
+    history,
+    jobs,
+    nodes,
+    probe,
+    rank,
+    run,
+    runs,
+    study,
+    transfer,
+    workload,
+)
 from nodescope.cli.output import warn
 from nodescope.inventory.errors import NodescopeError
 
@@ -23,8 +37,11 @@ app = typer.Typer(
 for command in (nodes.nodes, probe.probe, rank.rank, rank.best):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
-for command in (health.health, dynamics.dynamics, history.history):
+for command in (batch.batch, jobs.jobs, jobs.logs, jobs.cancel, runs.runs):
     app.command()(command)
+for command in (health.health, dynamics.dynamics, history.history, study.study):
+    app.command()(command)
+app.add_typer(workload.app, name="workload")
 app.command("import")(transfer.import_)
 for command in (transfer.export, transfer.prune, nodes.forget):
     app.command()(command)

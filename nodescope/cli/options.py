@@ -88,6 +88,7 @@ GpuMemory = Annotated[
 IgnoredSshConfig = Annotated[Path | None, Option("-F", "--ssh-config", hidden=True)]
 IgnoredVia = Annotated[Transport | None, Option("--transport", hidden=True)]
 IgnoredPython = Annotated[str | None, Option("--python", hidden=True)]
+IgnoredDb = Annotated[str | None, Option("--db", hidden=True)]
 
 Command = Callable[..., None]
 

@@ -5,7 +5,7 @@ import json
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 import typer
@@ -108,6 +108,20 @@ def progress(total: int | None = None) -> Iterator["Progress"]:
         return
     with contextlib.ExitStack() as stack:
         yield _Bars(stack, total)
+
+
+@contextlib.contextmanager
+def bar(total: int) -> Iterator[Callable[[int, str], None]]:
+    """One bar in the terminal, to be told how many are done and what is going on."""
+    from rich import progress as rich
+
+    doing = rich.TextColumn("{task.description}", markup=False)
+    columns = rich.BarColumn(30), rich.MofNCompleteColumn(), rich.TimeRemainingColumn(), doing
+    with rich.Progress(
+        *columns, console=_console(stderr=True), transient=True, speed_estimate_period=3600
+    ) as display:
+        row = display.add_task("", total=total)
+        yield lambda done, text: display.update(row, completed=done, description=text)
 
 
 class _Log:

@@ -1,5 +1,8 @@
 """`nodescope rank` and `nodescope best`."""
 
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -8,12 +11,24 @@ from nodescope.cli import options, output
 from nodescope.cli.choosing import needs_from, ranked, require_nodes
 from nodescope.cli.setup import Setup
 from nodescope.inventory.names import fold
-from nodescope.inventory.units import format_duration
+from nodescope.inventory.units import format_duration, plural
 from nodescope.scheduler.needs import Needs
 
 if TYPE_CHECKING:
+    from nodescope.inventory.hosts import Host
+    from nodescope.inventory.records import Placed
     from nodescope.scheduler.placement import Ranking
     from nodescope.scheduler.ranking import Ranked
+
+HOLD_S = 3  # Time enough for a script to start its job on the node that `best` named.
+
+
+class Format(StrEnum):
+    NAMES = "names"
+    HOSTFILE = "hostfile"
+    MPICH = "mpich"
+    SLURM = "slurm"
+    PARALLEL = "parallel"
 
 
 @options.gathered(setup=Setup, needs=needs_from)
@@ -30,7 +45,7 @@ def rank(
         for warning in ranking.warnings:
             output.warn(warning)
     if as_json:
-        output.print_json(_document(ranking, len(ranking.nodes)))
+        output.print_json(_document(ranking, ranking.nodes))
     require_nodes(ranking)
     if not as_json:
         _print(ranking)
@@ -41,28 +56,54 @@ def best(
     setup: Setup,
     needs: Needs,
     count: Annotated[
-        int, typer.Option("-n", "--count", min=1, metavar="K", help="How many nodes to name.")
+        int, typer.Option("-n", "--count", min=1, metavar="K", help="Nodes for one parallel job.")
     ] = 1,
+    kind: Annotated[
+        Format, typer.Option("--format", case_sensitive=False, help="How to write them.")
+    ] = Format.NAMES,
     as_json: options.Json = False,
 ) -> None:
-    """Print only the name of the best node.
+    """Print only the name of the best node, or the best set for a parallel job.
 
-    Example: ssh $(nodescope best)
+    Example: nodescope best -n 4 --cores 8 --format hostfile > hosts
     """
-    with ranked(setup, needs) as (ranking, _, visits):
+
+    def taking(ranking: "Ranking", now: float) -> dict[str, "Placed"]:
+        chosen = ranking.chosen if len(ranking.nodes) >= count else ()
+        return {entry.name: entry.placed(now, needs.gpus) for entry in chosen}
+
+    with ranked(setup, replace(needs, nodes=count), taking, True, HOLD_S) as (ranking, _, visits):
         for warning in ranking.warnings:
             output.warn(warning)
     if as_json:
-        output.print_json(_document(ranking, count))
+        output.print_json(_document(ranking, ranking.chosen))
     require_nodes(ranking, count)
     output.warn_of_failures(visits)
     if not as_json:
-        print("\n".join(entry.name for entry in ranking.nodes[:count]))
+        hosts = {visit.name: visit.host for visit in visits}
+        print(_written([hosts[entry.name] for entry in ranking.chosen], kind, needs.cores))
 
 
-def _document(ranking: "Ranking", count: int) -> dict[str, Any]:
+def _written(hosts: Sequence["Host"], kind: Format, slots: int) -> str:
+    if kind == Format.SLURM:
+        return fold(host.name for host in hosts)
+
+    def line(host: "Host") -> str:
+        address = host.address or host.name  # Other programs do not read our inventory.
+        login = f"{host.user}@{address}" if host.user else address
+        return {
+            Format.NAMES: host.name,
+            Format.HOSTFILE: f"{login} slots={slots}",
+            Format.MPICH: f"{address}:{slots}",
+            Format.PARALLEL: f"{slots}/" + (f"ssh -p {host.port} {login}" if host.port else login),
+        }[kind]
+
+    return "\n".join(map(line, hosts))
+
+
+def _document(ranking: "Ranking", nodes: Sequence["Ranked"]) -> dict[str, Any]:
     def entry(node: "Ranked") -> dict[str, Any]:
-        seconds, low, high = node.candidate.predicted or (None, None, None)
+        seconds, low, high = node.predicted or (None, None, None)
         return {
             "node": node.name,
             "rank": node.place,
@@ -79,16 +120,18 @@ def _document(ranking: "Ranking", count: int) -> dict[str, Any]:
 
     return {
         "workload": ranking.needs.workload,
-        "basis": "runs" if ranking.runs else "probes",
+        "basis": "runs" if ranking.runs or ranking.estimates else "probes",
         "runs": ranking.runs,
-        "nodes": [entry(node) for node in ranking.nodes[:count]],
+        "estimates": ranking.estimates,
+        "check": ranking.check and asdict(ranking.check),
+        "nodes": [entry(node) for node in nodes],
         "excluded": [{"node": node, "reason": why} for node, why in ranking.excluded.items()],
     }
 
 
 def _expected(node: "Ranked") -> str:
-    if node.candidate.predicted:
-        return "{} ({} to {})".format(*map(format_duration, node.candidate.predicted))
+    if node.predicted:
+        return "{} ({} to {})".format(*map(format_duration, node.predicted))
     return f"{node.cost:.2f}x" if node.candidate.speeds else "unknown"
 
 
@@ -111,9 +154,18 @@ def _print(ranking: "Ranking") -> None:
         (node, f"excluded: {why}") for node, why in ranking.excluded.items()
     ):
         print(line)
-    if ranking.runs:
-        runs = f"{ranking.runs} finished run{'s' * (ranking.runs > 1)} of {ranking.needs.workload}"
-        print(f"Based on {runs}, the probes and the load now.\nIntervals are 90%.")
+    if ranking.runs or ranking.estimates:
+        counts = {"finished run": ranking.runs, "application probe": ranking.estimates}
+        rows_used = " and ".join(plural(count, what) for what, count in counts.items() if count)
+        print(f"Based on {rows_used} of {ranking.needs.workload}, the probes and the load.")
+        print("Intervals are 90%.")
+        if check := ranking.check:
+            print(
+                f"In cross-validation the model misorders {check.model:.0%} of pairs, and the "
+                f"probes alone {check.probes:.0%}."
+                + "\nSo nodes are ordered by their probes."
+                * (not check.trusted)
+            )
     else:
         print(f"Based on the probes, the {ranking.profile} mix and the load now.")
         print("Times are relative to the best node's.")

@@ -1,7 +1,5 @@
 """`nodescope run`."""
 
-import contextlib
-import os
 import shlex
 from dataclasses import replace
 from typing import Annotated
@@ -9,73 +7,64 @@ from typing import Annotated
 import typer
 
 from nodescope.cli import options, output
-from nodescope.cli.choosing import needs_from, ranked, require_nodes
+from nodescope.cli.choosing import needs_from, ranked, usable
+from nodescope.cli.job_options import Detach, RecordArguments, job_from
 from nodescope.cli.setup import Setup
-from nodescope.inventory.errors import HistoryError, InputError, printable
+from nodescope.inventory.errors import printable
+from nodescope.scheduler.jobs.spec import Job
 from nodescope.scheduler.needs import Needs
 
 
-@options.gathered(setup=Setup, needs=needs_from)
+@options.gathered(setup=Setup, needs=needs_from, job=job_from)
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
     setup: Setup,
     needs: Needs,
-    chdir: Annotated[
-        str | None,
-        typer.Option("--chdir", metavar="DIR", help="Where to run. By default, this directory."),
-    ] = None,
-    record_arguments: Annotated[
-        bool, typer.Option("--record-arguments", help="Store the command line in the history.")
-    ] = False,
+    job: Job,
+    detach: Detach = False,
+    record_arguments: RecordArguments = False,
 ) -> None:
     """Run a command on the best node, and learn from it.
 
     Example: nodescope run --cores 4 -- ./simulate input.dat
     """
-    from nodescope.inventory.history.runs import record_run
+    from nodescope.cli.jobs import store_runs
     from nodescope.inventory.records import Outcome
-    from nodescope.scheduler import learning
-    from nodescope.scheduler.launch import launch
+    from nodescope.scheduler.jobs import detached, register
+    from nodescope.scheduler.jobs.foreground import launch
+    from nodescope.scheduler.jobs.ledger import Task, open_ledger
+    from nodescope.scheduler.jobs.orders import Order
     from nodescope.scheduler.profiles import PROFILES, workload_name
 
     program = printable(workload_name(command)) or "command"
-    # A ~ that the shell has left alone is for the node to expand.
-    folder = (
-        chdir if chdir and chdir[0] == "~" else os.path.normpath(os.path.join(_here(), chdir or ""))
-    )
-    needs = replace(needs, workload=needs.workload or program, folder=folder)
+    needs = replace(needs, workload=needs.workload or program, folder=job.folder)
     # A built-in profile describes many programs, so runs are never pooled under its name.
     name = program if needs.workload in PROFILES else needs.workload
-    with ranked(setup, needs) as (ranking, fleet, visits):
-        require_nodes(ranking)
-        first = ranking.nodes[0]
+    order = Order(needs, job, name, command, record_arguments=record_arguments)
+    task = Task(1, shlex.join(command))
+
+    with ranked(
+        setup, needs, lambda found, now: order.claims(1, found.able[:1], now), keep=detach
+    ) as (ranking, fleet, visits):
+        chosen, first = usable(ranking, visits)[0]
         for visit in visits:
-            if visit.name == first.name:
-                chosen = visit
-            else:
+            if visit is not chosen:
                 fleet.leave(visit)
-        for line in output.grouped(ranking.excluded.items()):
-            output.warn(f"nodescope: not {line}")
         output.warn(f"nodescope: running on {first.name}: {'; '.join(first.reasons)}")
-        finished = launch(chosen, command, needs, name)
+        if detach:
+            way = [chosen.host], setup.access(), setup.history.location
+            entry = register.register(task.command, None, *way)
+            with open_ledger(entry.results) as ledger:
+                detached.hand_over(entry, order, ledger, [task], [(chosen, first)])
+            if task.away:
+                print(entry.id)
+                output.warn(f"See `nodescope jobs`, or `nodescope logs --follow {entry.id}`.")
+            else:
+                register.forget(entry)
+            output.finish([chosen], None)
+        spec = job.spec(command, (first.candidate.gpus or ())[: needs.gpus])
+        finished = launch(chosen, spec, order.expect(task, first, first.share))
     if finished.outcome == Outcome.LOST:
         output.warn_of_failures([chosen])
-    try:
-        arguments = printable(shlex.join(command), 10_000) if record_arguments else None
-        record_run(setup.history, replace(finished, arguments=arguments))
-        if finished.outcome == Outcome.OK:
-            learning.refit(setup.history)
-    except HistoryError as error:
-        output.warn(f"nodescope: {error}")
+    store_runs(setup.history, [finished])
     raise typer.Exit(finished.exit_status or 0)
-
-
-def _here() -> str:
-    """The working directory as the shell spells it, since nodes may mount its target elsewhere."""
-    with contextlib.suppress(KeyError, OSError):
-        if os.path.isabs(os.environ["PWD"]) and os.path.samefile(os.environ["PWD"], "."):
-            return os.environ["PWD"]
-    try:
-        return os.getcwd()
-    except OSError:
-        raise InputError("the working directory is gone. Change to another.") from None

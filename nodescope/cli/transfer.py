@@ -17,8 +17,9 @@ from typer import Argument, Option
 
 from nodescope.cli import options, output
 from nodescope.cli.setup import Setup, with_stored_nodes
-from nodescope.inventory.errors import InputError, NodescopeError
-from nodescope.inventory.records import Moment
+from nodescope.inventory.errors import InputError, NodescopeError, printable
+from nodescope.inventory.names import fold
+from nodescope.inventory.records import Moment, Outcome
 from nodescope.inventory.units import format_when, parse_time, plural
 
 
@@ -30,6 +31,9 @@ class Format(StrEnum):
 
 def import_(
     file: Annotated[Path, Argument(metavar="FILE", help="CSV or JSON Lines, gzipped or not.")],
+    runs: Annotated[
+        bool, Option("--runs", help="Past runs, with the columns workload, node and seconds.")
+    ] = False,
     lower: Annotated[
         list[str] | None,
         Option(
@@ -50,7 +54,7 @@ def import_(
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
-    """Add measurements from a file with the columns time, node, metric and value.
+    """Add measurements from a file with the columns time, node, metric and value, or past runs.
 
     Example: nodescope import nightly.csv --lower-is-better 'solve,*_ms'
     """
@@ -61,9 +65,11 @@ def import_(
 
     if decimal not in (None, ".", ","):
         raise InputError("--decimal must be . or ,")
-    series, skipped = read_measurements(
-        Path("/dev/stdin") if str(file) == "-" else file, day_first, decimal
-    )
+    source = Path("/dev/stdin") if str(file) == "-" else file
+    if runs:
+        _import_runs(source, day_first, decimal, Setup(db=db), as_json)
+        return
+    series, skipped = read_measurements(source, day_first, decimal)
     for patterns, direction in ((lower, False), (higher, True)):
         for pattern in filter(None, map(str.strip, ",".join(patterns or ()).split(","))):
             chosen = [
@@ -100,6 +106,31 @@ def import_(
     print(f"Lower is better for {', '.join(lowers) or 'no metric'}.")
     if not (lower or higher):
         print("To change that, import again with --lower-is-better or --higher-is-better.")
+
+
+def _import_runs(
+    file: Path, day_first: bool | None, decimal: str | None, setup: Setup, as_json: bool
+) -> None:
+    from nodescope.inventory.history.runs import import_runs
+    from nodescope.inventory.imports.runs import read_past_runs
+    from nodescope.scheduler import learning
+
+    runs, empty = read_past_runs(file, day_first, decimal)
+    added = import_runs(setup.history, runs)
+    learning.refit(setup.history)
+    counts = {"added": added, "present": len(runs) - added, "empty": empty}
+    counts["failed"] = sum(run.outcome != Outcome.OK for run in runs)
+    workloads = sorted({run.workload for run in runs})
+    if as_json:
+        output.print_json(counts | {"workloads": workloads})
+        return
+    print(f"Added {plural(added, 'run')} of {printable(', '.join(workloads))}.")
+    notes = {"present": "already there", "empty": "without a runtime", "failed": "of failed runs"}
+    for key, what in notes.items():
+        if counts[key]:
+            print(f"{plural(counts[key], 'row')} {what}.")
+    if unknown := learning.unprobed(setup.history, {run.node for run in runs}):
+        print(f"Runs on {fold(unknown)} will count once `nodescope probe` has been there.")
 
 
 @contextlib.contextmanager

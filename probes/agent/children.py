@@ -5,14 +5,21 @@ import ctypes
 import os
 import signal
 import subprocess
-from typing import Any, List, Optional, Sequence, Tuple, Union
+import threading
+import time
+from typing import Any, List, Optional, Sequence, Set, Tuple, Union
 
-from .files import process_status
+from .files import children_of, process_status, read
 from .serve import at_exit
 
 PR_SET_CHILD_SUBREAPER = 36
 # Outlives a killed agent: the end of its input is the signal, and TERM allows a tidy end.
 GUARD = 'read _ || { kill -s TERM -- "-$1" && sleep 2; kill -s KILL -- "-$1"; }'
+MARK = b"NODESCOPE_JOB"
+
+_OVER: List[List[str]] = [[], ["Z"]]  # Gone, or waiting to be reaped.
+_living: Set["Child"] = set()
+_family = threading.Lock()
 
 
 class Child:
@@ -21,39 +28,68 @@ class Child:
     def __init__(self, argv: Sequence[Union[str, bytes]], **options: Any) -> None:
         # Descendants that leave the group become our children, and so can still be found.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self.process = subprocess.Popen(argv, start_new_session=True, bufsize=0, **options)
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", GUARD, "nodescope-guard", str(self.process.pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        at_exit.append(self.end)
+        self._mark = os.urandom(8).hex()  # Tells its strays from those of others that still run.
+        env = {**(options.pop("env", None) or os.environb), MARK: self._mark.encode()}
+        with _family:
+            self.began = time.monotonic()
+            self.process = subprocess.Popen(
+                argv, start_new_session=True, bufsize=0, env=env, **options
+            )
+            self._guard = subprocess.Popen(
+                ["/bin/sh", "-c", GUARD, "nodescope-guard", str(self.process.pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            _living.add(self)
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
             os.killpg(self.process.pid, number)
 
-    def end(self) -> None:
-        if self._guard.returncode is not None:
+    def end(self, patience_s: float = 2) -> None:
+        if self not in _living:
             return
         self.signal(signal.SIGTERM)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(2)
+        deadline = time.monotonic() + patience_s
+        while time.monotonic() < deadline and process_status(self.process.pid)[1:2] not in _OVER:
+            time.sleep(0.01)
         self.signal(signal.SIGKILL)
-        self._guard.kill()
-        self._guard.wait()
-        for pid in _descendants():
+        with _family:
+            _living.discard(self)
+            self._guard.kill()
+            self._guard.communicate()
+            self._sweep()
+
+    def _sweep(self) -> None:
+        spared = {pid for child in _living for pid in (child.process.pid, child._guard.pid)}
+        for pid in _descendants(spared):
             with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+                if not _living or self._mark in read(f"/proc/{pid}/environ"):
+                    os.kill(pid, signal.SIGKILL)
 
 
-def _descendants() -> List[int]:
-    table = {int(pid): process_status(pid) for pid in os.listdir("/proc") if pid.isdigit()}
+def end_all() -> None:
+    children, deadline = list(_living), time.monotonic() + 2
+    for child in children:
+        child.signal(signal.SIGTERM)
+    for child in children:
+        child.end(deadline - time.monotonic())
+
+
+at_exit.append(end_all)
+
+
+def _descendants(spared: Set[int]) -> List[int]:
     family = [os.getpid()]
+    if os.path.exists(f"/proc/self/task/{family[0]}/children"):  # Far quicker on a big node.
+        for parent in family:
+            family += [pid for pid in children_of(parent) if pid not in spared]
+        return family[1:]
+    table = {int(pid): process_status(pid) for pid in os.listdir("/proc") if pid.isdigit()}
     for parent in family:
-        family += [pid for pid, status in table.items() if status and int(status[2]) == parent]
+        family += [p for p, s in table.items() if s and int(s[2]) == parent and p not in spared]
     return family[1:]
 
 

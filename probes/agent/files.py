@@ -39,3 +39,12 @@ def process_status(pid: object, root: str = "") -> List[str]:
     """The fields of /proc/PID/stat, with the name first and the state second."""
     head, _, tail = read(f"{root}/proc/{pid}/stat").rpartition(")")
     return [head.partition("(")[2], *tail.split()] if head else []
+
+
+def threads_of(pid: object) -> List[str]:
+    """The folder of each of a process's threads."""
+    return numbered(f"/proc/{pid}/task", "")
+
+
+def children_of(pid: object) -> List[int]:
+    return [int(word) for thread in threads_of(pid) for word in read(thread + "/children").split()]

@@ -1,54 +1,58 @@
 """Run the user's command, and relay its input, output and signals."""
 
 import contextlib
-import ctypes
-import os
-import resource
 import subprocess
 import threading
-import time
-from signal import SIGINT, SIGQUIT
-from typing import IO, Any, Dict, List
+from functools import partial
+from typing import IO, Any, Callable, Dict, List
 
+from . import command
 from .children import Child
-from .files import raw
 from .serve import emit
 
 CHUNK_BYTES = 1 << 16
-# The shell gives the usual search of PATH, messages and statuses, and sees no word as syntax.
-EXEC = ["/bin/sh", "-c", 'exec "$@"', "nodescope"]
 
 _jobs: List[Child] = []
 
 
-def _relay(stream: IO[bytes], name: str) -> None:
-    for data in iter(lambda: stream.read(CHUNK_BYTES), b""):
-        emit({"event": name}, data)
+def _relay(stream: IO[bytes], send: Callable[[bytes], None]) -> None:
+    with stream:
+        for data in iter(lambda: stream.read(CHUNK_BYTES), b""):
+            send(data)
 
 
-def run(argv: List[str], folder: str) -> Dict[str, Any]:
-    pipe = subprocess.PIPE
-    for number in (SIGINT, SIGQUIT):  # If we were started ignoring them, the job would be too.
-        ctypes.CDLL(None).signal(number, None)
-    start = time.monotonic()
-    words, place = [raw(word) for word in EXEC + argv], os.path.expanduser(raw(folder))
-    child = Child(words, cwd=place, stdin=pipe, stdout=pipe, stderr=pipe)
-    _jobs.append(child)
-    emit({"event": "started"})
+def _follow(child: Child, **label: int) -> Dict[str, Any]:
     relays = [
-        threading.Thread(target=_relay, args=(getattr(child.process, name), name))
+        threading.Thread(
+            target=_relay,
+            args=(getattr(child.process, name), partial(emit, dict(label, event=name))),
+            daemon=True,
+        )
         for name in ("stdout", "stderr")
     ]
     for relay in relays:
         relay.start()
-    status = child.process.wait()
-    seconds, usage = time.monotonic() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    result = command.finish(child)
     for relay in relays:
         relay.join(1)  # Lets a `tee` behind the command finish.
     child.end()
     for relay in relays:
         relay.join()
-    return {"status": status, "seconds": seconds, "cpu_seconds": usage.ru_utime + usage.ru_stime}
+    return result
+
+
+def run(spec: Dict[str, Any]) -> Dict[str, Any]:
+    pipe = subprocess.PIPE
+    _jobs.append(command.start(spec, stdin=pipe, stdout=pipe, stderr=pipe))
+    emit({"event": "started"})
+    return _follow(_jobs[-1])
+
+
+def task(number: int, spec: Dict[str, Any]) -> Dict[str, Any]:
+    """One of several commands that may run at once, without input."""
+    pipe = subprocess.PIPE
+    child = command.start(spec, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+    return _follow(child, task=number)
 
 
 def feed(data: bytes = b"") -> None:

@@ -1,4 +1,4 @@
-"""Run the user's command on a node as if it ran here, and record how it went."""
+"""Run the user's command on a node as if it ran here."""
 
 import contextlib
 import errno
@@ -6,22 +6,21 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from nodescope.inventory.errors import NodeError, number, untrusted
-from nodescope.inventory.records import Outcome, Run
+from nodescope.inventory.errors import NodeError, untrusted
+from nodescope.inventory.records import Run
 from nodescope.probes.client import Agent, unwrap
 from nodescope.scheduler.fleet import Visit
-from nodescope.scheduler.learning import as_load
-from nodescope.scheduler.needs import Needs
+from nodescope.scheduler.jobs.endings import ended
 
 CHUNK_BYTES = 1 << 18
 PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 SIGNALS_BEFORE_KILL = 2
 LAST_WAIT_S = 10
-LOST_STATUS = 255  # As ssh.
 
 
 @dataclass
@@ -97,20 +96,10 @@ class _Relay:
                         self._signal(signal.SIGPIPE)
 
 
-def launch(visit: Visit, argv: Sequence[str], needs: Needs, workload: str) -> Run:
-    """If the node is lost on the way, the visit has the error and the run is LOST."""
-    relay, began, shares = _Relay(visit.agent), time.time(), [visit.load.share(needs.cores)]
-    outcome, status, seconds, cpu_seconds = Outcome.LOST, LOST_STATUS, None, None
+def launch(visit: Visit, spec: Mapping[str, Any], run: Run) -> Run:
+    """If the node is lost on the way, the visit has the error and `run` comes back as it was."""
+    relay = _Relay(visit.agent)
     with visit.guarded(), untrusted("job status"):
-        reply = relay.follow(visit.ask("job.run", argv=argv, folder=needs.folder))
-        seconds, cpu_seconds = number(reply["seconds"]), number(reply["cpu_seconds"])
-        status = int(str(reply["status"]))
-        status = 128 - status if status < 0 else status
-        outcome = Outcome.INTERRUPTED if relay.signals else Outcome.FAILED if status else Outcome.OK
-    if outcome == Outcome.OK:
-        with contextlib.suppress(NodeError):
-            visit.look()
-            shares.append(visit.load.share(needs.cores))
-    load = as_load(sum(shares) / len(shares))
-    conditions = (needs.cores, needs.input_size, load)
-    return Run(workload, visit.name, *conditions, outcome, status, began, seconds, cpu_seconds)
+        reply = relay.follow(visit.ask("job.run", spec=spec))
+        return ended(run, reply, interrupted=relay.signals > 0)
+    return run

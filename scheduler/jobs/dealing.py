@@ -1,0 +1,60 @@
+"""Sharing like tasks out among nodes, each to where it would finish first. No I/O."""
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from nodescope.inventory.load import Load
+from nodescope.scheduler.needs import Needs
+from nodescope.scheduler.ranking import Ranked
+
+SLACK = 0.25  # Cores of others' use that do not cost us a slot.
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Room for one task at a time."""
+
+    node: str
+    seconds: float  # For each task.
+    free_in_s: float = 0
+
+
+def room(
+    entry: Ranked, load: Load, running: int, needs: Needs, most: int | None
+) -> tuple[int, float]:
+    """How many tasks a node should have at once, and the share of a core that each would get.
+
+    `load` includes our `running` tasks. We take only the cores that are free, or else one slot.
+    """
+    seen = min(load.rivals, running * needs.cores)
+    count = most or math.floor((load.cores - (load.rivals - seen) + SLACK) / needs.cores)
+    if needs.memory_bytes:
+        count = min(count, entry.candidate.load.free_bytes // needs.memory_bytes)
+    if needs.gpus:
+        count = min(count, len(entry.candidate.gpus or ()) // needs.gpus)
+    count = max(1, count)
+    return count, load.share(needs.cores, ours=(count - 1) * needs.cores - seen)
+
+
+def deal(slots: Sequence[Slot]) -> Iterator[int]:
+    """The slot for each next task, without end."""
+    finishes = [(slot.free_in_s + slot.seconds, index) for index, slot in enumerate(slots)]
+    heapq.heapify(finishes)
+    while finishes:
+        finish_s, index = finishes[0]
+        heapq.heapreplace(finishes, (finish_s + slots[index].seconds, index))
+        yield index
+
+
+def first_slots(ranked: Sequence[Ranked], needs: Needs, most: int | None) -> list[Slot]:
+    """The slots of nodes that have none of our tasks yet, with each node's best ones first."""
+    slots = []
+    for entry in ranked:
+        load = entry.candidate.load
+        count, share = room(entry, load, 0, needs, most)
+        # The ranking also knows the forecast, and what others have just placed.
+        seconds = entry.work_s / share * load.share(needs.cores) / entry.share
+        slots += [(turn, Slot(entry.name, seconds)) for turn in range(count)]
+    return [slot for _, slot in sorted(slots, key=lambda pair: pair[0])]

@@ -1,0 +1,144 @@
+"""Tasks that nodes run without us: handing them over, and fetching what became of them."""
+
+import base64
+import itertools
+import json
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from nodescope.inventory.errors import NodeError, number, untrusted
+from nodescope.inventory.records import Outcome, Run
+from nodescope.probes.client import Refused
+from nodescope.scheduler.fleet import Fleet, Visit, in_parallel
+from nodescope.scheduler.jobs.dealing import deal, first_slots
+from nodescope.scheduler.jobs.endings import ended
+from nodescope.scheduler.jobs.ledger import STREAMS, Ledger, State, Task
+from nodescope.scheduler.jobs.orders import Order
+from nodescope.scheduler.jobs.register import Detached
+from nodescope.scheduler.ranking import Ranked
+
+SLOW_S = 120  # A home on NFS, with many files.
+
+
+def hand_over(
+    job: Detached,
+    order: Order,
+    ledger: Ledger,
+    tasks: Sequence[Task],
+    nodes: Sequence[tuple[Visit, Ranked]],
+) -> None:
+    """Give each node its whole queue. What a node refuses goes to the others."""
+    while tasks and (usable := [(visit, entry) for visit, entry in nodes if not visit.error]):
+        slots = first_slots([entry for _, entry in usable], order.needs, order.slots)
+        queues, lanes = defaultdict(list), defaultdict(set)
+        for task, index in zip(tasks, deal(slots), strict=False):
+            queues[slots[index].node].append((task, slots[index].seconds))
+            lanes[slots[index].node].add(index)
+        for visit, entry in usable:
+            for task, seconds in queues[visit.name]:
+                ledger.clear_output(task.number)
+                task.state, task.job = State.QUEUED, job.token
+                task.run = order.expect(task, entry, min(1.0, entry.work_s / seconds))
+        ledger.save(tasks)  # First, so that an interruption cannot make them run twice.
+        parts = [(v, e, [t for t, _ in queues[v.name]], len(lanes[v.name])) for v, e in usable]
+        in_parallel(lambda part: _submit(job, order, *part), [part for part in parts if part[2]])
+        ledger.save(tasks := [task for task in tasks if task.state == State.WAITING])
+        nodes = [(visit, entry) for visit, entry in usable if not queues[visit.name]]
+
+
+def _submit(
+    job: Detached, order: Order, visit: Visit, entry: Ranked, tasks: list[Task], lanes: int
+) -> None:
+    gpus = iter(entry.candidate.gpus or ())
+    specs = [order.job.spec("", [*itertools.islice(gpus, order.needs.gpus)]) for _ in range(lanes)]
+    commands = [(task.number, list(order.argv) if order.argv else task.command) for task in tasks]
+    with visit.guarded():
+        try:
+            name = job.spool(visit.name)
+            visit.call("spool.submit", SLOW_S, name=name, lanes=specs, commands=commands)
+        except Refused as error:
+            for task in tasks:
+                task.state, task.job, task.run = State.WAITING, None, None
+            raise NodeError("failed", f"cannot keep a detached job: {error.cause}") from None
+
+
+class Collector:
+    """One job's nodes, which stay connected from one round to the next."""
+
+    def __init__(self, job: Detached, fleet: Fleet) -> None:
+        self._job, self._fleet = job, fleet
+        self._visits = {host.name: Visit(host) for host in job.hosts}
+        self._saving = threading.Lock()
+        self.runs: list[Run] = []  # That were found to have ended.
+
+    @property
+    def visits(self) -> list[Visit]:
+        return list(self._visits.values())
+
+    def collect(
+        self, ledger: Ledger, cancel: bool = False, withdraw: bool = False, live: bool = False
+    ) -> None:
+        """`withdraw` takes back what has not started, and `live` fetches unfinished output too."""
+        away = defaultdict(list)
+        for task in ledger.tasks.values():
+            if task.away and task.job == self._job.token and task.run:
+                away[task.run.node].append(task)
+
+        def one(visit: Visit) -> None:
+            name, tasks = self._job.spool(visit.name), away[visit.name]
+            with visit.guarded(), untrusted("job status"):
+                if not visit.reached:
+                    self._fleet.arrive(visit, gpus=False)
+                if cancel:
+                    visit.call("spool.cancel", name=name)
+                if withdraw:
+                    visit.call("spool.withdraw", SLOW_S, name=name)
+                found = visit.call("spool.status", SLOW_S, name=name)
+                for task in tasks:
+                    self._update(ledger, visit, task, found, live)
+                done = [task.number for task in tasks if not task.away]
+                whole = not any(task.away for task in tasks)
+                visit.call("spool.discard", SLOW_S, name=name, numbers=done, whole=whole)
+
+        in_parallel(one, [visit for visit in self.visits if visit.name in away and not visit.error])
+
+    def _update(self, ledger: Ledger, visit: Visit, task: Task, found: Any, live: bool) -> None:
+        assert task.run
+        seen, run = found and found["tasks"].get(str(task.number)), task.run
+        going_on = bool(found and found["open"])
+        if seen:
+            run = replace(run, time=time.time() - number(seen["age_s"]))
+            if seen["end"]:
+                end = json.loads(seen["end"])
+                run = ended(run, end, interrupted=bool(end["cancelled"]))
+            state = State.RUNNING if found["alive"] and not seen["end"] else State(run.outcome)
+            if live or state != State.RUNNING:
+                self._fetch(ledger, visit, task.number)
+        else:
+            state = State.QUEUED if going_on else State.WAITING if found else State.LOST
+        if state != task.state:
+            task.state = state
+            if state == State.LOST:
+                run = replace(run, outcome=Outcome.LOST, exit_status=None)
+            task.run = None if state == State.WAITING else run
+            with self._saving:
+                ledger.save([task])
+            if task.run and not task.away:
+                self.runs.append(run)
+
+    def _fetch(self, ledger: Ledger, visit: Visit, task: int) -> None:
+        name = self._job.spool(visit.name)
+        for stream, ending in STREAMS.items():
+            path, more = ledger.output(task, stream), True
+            while more:
+                offset = path.stat().st_size if path.exists() else 0
+                part = visit.call(
+                    "spool.piece", SLOW_S, name=name, file=f"{task}.{ending}", at=offset
+                )
+                data = base64.b64decode(part["data"])
+                ledger.append(task, stream, data)
+                more = bool(data and part["more"])

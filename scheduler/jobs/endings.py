@@ -1,0 +1,25 @@
+"""From what a node says of an ended command to a run for the history."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from nodescope.inventory.errors import number, untrusted
+from nodescope.inventory.records import Outcome, Run
+from nodescope.scheduler.learning import as_load
+
+
+def ended(run: Run, reply: Mapping[str, Any], interrupted: bool = False) -> Run:
+    with untrusted("job status"):
+        seconds, cpu_seconds = number(reply["seconds"]), number(reply["cpu_seconds"])
+        status = int(number(reply["status"] + 64, 319)) - 64
+        status = 128 - status if status < 0 else status
+        load = run.load
+        if reply["ran_s"]:  # Otherwise the load that we saw beforehand has to do.
+            ran_s = number(reply["ran_s"])
+            got = ran_s / (ran_s + number(reply["waited_s"]))
+            # Threads beyond the cores asked for wait for each other, and not for the node.
+            load = as_load(max(got, cpu_seconds / (seconds * run.cores)))
+    outcome = Outcome.INTERRUPTED if interrupted else Outcome.FAILED if status else Outcome.OK
+    timing = {"seconds": seconds, "cpu_seconds": cpu_seconds, "load": load}
+    return replace(run, outcome=outcome, exit_status=status, **timing)  # type: ignore[arg-type]

@@ -1,0 +1,93 @@
+"""The user's detached jobs, kept in their own folder since they hold commands."""
+
+import json
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from nodescope.inventory.errors import InputError, NodescopeError
+from nodescope.inventory.folders import data_folder
+from nodescope.inventory.hosts import Host
+from nodescope.inventory.transports import Access, Transport
+from nodescope.scheduler.jobs.ledger import explained
+
+FORMAT = 1
+RECORD = "job.json"
+
+
+@dataclass(frozen=True)
+class Detached:
+    id: int
+    token: str  # Names its folders on the nodes, which other controllers use too.
+    time: float
+    title: str
+    results: Path
+    hosts: Sequence[Host]
+    access: Access
+    db: str
+
+    def spool(self, node: str) -> str:
+        return f"{self.token}-{node}"  # Nodes may share a home.
+
+
+def _root() -> Path:
+    return data_folder() / "jobs"
+
+
+def _ids() -> list[int]:
+    return sorted(int(path.name) for path in _root().glob("*") if path.name.isdecimal())
+
+
+def register(
+    title: str, results: Path | None, hosts: Sequence[Host], access: Access, db: str
+) -> Detached:
+    """Without `results`, its output is kept beside its record."""
+    with explained(_root()):
+        _root().mkdir(mode=0o700, exist_ok=True)
+        number = max(_ids(), default=0) + 1
+        while True:
+            try:
+                (folder := _root() / str(number)).mkdir()
+                break
+            except FileExistsError:
+                number += 1
+        config = access.ssh_config and access.ssh_config.absolute()
+        access = Access(access.transport, config, access.python)
+        place = (results or folder).absolute()
+        job = Detached(number, secrets.token_hex(6), time.time(), title, place, hosts, access, db)
+        draft = folder / "draft"
+        draft.write_text(json.dumps({"format": FORMAT} | asdict(job), default=os.fspath))
+        draft.replace(folder / RECORD)
+    return job
+
+
+def registered(ids: Sequence[int] = ()) -> list[Detached]:
+    """These jobs, or all of them."""
+    known = [number for number in _ids() if (_root() / str(number) / RECORD).exists()]
+    if missing := [number for number in ids if number not in known]:
+        raise InputError(f"there is no job {missing[0]}. `nodescope jobs` lists them.")
+    return [_read(_root() / str(number) / RECORD) for number in dict.fromkeys(ids or known)]
+
+
+def _read(path: Path) -> Detached:
+    try:
+        with explained(path.parent):
+            found = json.loads(path.read_bytes())
+        if found.pop("format") != FORMAT:
+            raise NodescopeError(f"a newer nodescope wrote {path}. Upgrade nodescope.")
+        way = found["access"]
+        config = way["ssh_config"] and Path(way["ssh_config"])
+        found["access"] = Access(Transport(way["transport"]), config, way["python"])
+        found["hosts"] = [Host(**host) for host in found["hosts"]]
+        return Detached(**found | {"results": Path(found["results"])})
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise NodescopeError(f"{path} is damaged. Remove its folder.") from None
+
+
+def forget(job: Detached) -> None:
+    with explained(_root()):
+        shutil.rmtree(_root() / str(job.id))

@@ -1,0 +1,152 @@
+"""Forecasts, work that we placed, sets of nodes and the dealing of tasks, on invented machines."""
+
+import itertools
+import random
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodescope.inventory.gpus import Gpu
+from nodescope.inventory.history.database import History
+from nodescope.inventory.history.nodes import record_sightings
+from nodescope.inventory.records import Placed
+from nodescope.scheduler import forecast, teams
+from nodescope.scheduler.jobs.dealing import Slot, deal, room
+from nodescope.scheduler.needs import Needs, free_gpus
+from nodescope.scheduler.outlook import outlook
+from nodescope.scheduler.profiles import PROFILES
+from nodescope.scheduler.ranking import order
+from tests.machines import load, sighting
+from tests.test_ranking import node
+
+
+def one_core(threads):
+    return load(cpus=1, busy=min(1, threads), running=threads)
+
+
+def ranked(*candidates):
+    return order(candidates, PROFILES["balanced"], 1, 600, now=0)
+
+
+@pytest.mark.parametrize(
+    ("seen", "start", "others_before", "share"),
+    [
+        (0, 101, 0, 1 / 2),  # Placed after our look.
+        (0, 99, 0, 1 / 2),  # Still starting.
+        (1, 99, 0, 1 / 2),  # Running, and not counted twice.
+        (1, 99, 1, 1 / 3),  # The thread that we see was there before it.
+        (0, 50, 0, 1),  # It has had time to start, and uses no CPU.
+        (3, 50, 0, 1 / 4),
+    ],
+)
+def test_placed_work_counts_once(seen, start, others_before, share):
+    job = Placed(1, start, 1e6, 1e5, others_before)
+    assert outlook(one_core(seen), 100, [job], 0, 1, 10).share == pytest.approx(share)
+
+
+def test_a_job_that_ends_soon_is_in_the_way_only_until_then():
+    found = outlook(one_core(1), 100, [Placed(1, 99, 102, 3, 0)], 0, 1, work_s=10)
+    assert (10 / found.share, 10 * found.delay) == pytest.approx((12, 2))
+
+
+@given(
+    st.integers(0, 9),
+    st.lists(st.tuples(st.integers(1, 4), st.floats(0, 200), st.floats(0, 900)), max_size=5),
+    st.floats(-9, 9),
+)
+def test_more_work_never_improves_a_node(seen, jobs, trend):
+    placed = [Placed(threads, start, start + span, span, 0) for threads, start, span in jobs]
+    found = load(cpus=4, busy=min(4, seen), running=seen)
+    before = outlook(found, 100, placed, trend, 1, 50)
+    after = outlook(found, 100, [*placed, Placed(1, 101, 200, 99, seen)], trend, 1, 50)
+    assert 0 < after.share <= before.share + 1e-9 <= 1 + 1e-6
+    assert after.delay >= 0
+
+
+def test_like_nodes_take_turns_even_with_cores_to_spare():
+    nodes, picks = {name: node(name, load(cpus=64)) for name in "abc"}, []
+    for _ in range(6):
+        first = ranked(*nodes.values())[0]
+        picks.append(first.name)
+        nodes[first.name] = replace(
+            first.candidate, placed=[*first.candidate.placed, first.placed(0)]
+        )
+    assert Counter(picks) == {"a": 2, "b": 2, "c": 2}
+
+
+def test_a_lull_on_a_busy_node_matters_only_to_a_short_job(tmp_path):
+    history, now, rng = History(str(tmp_path / "h.db")), 1e6, random.Random(0)
+    looks = [
+        replace(sighting(name, now - 300 * age), load=one_core(threads))
+        for age in range(1, 200)
+        for name, threads in (("busy", 3 * (rng.random() < 0.9)), ("calm", 0))
+    ]
+    record_sightings(history, [*looks, sighting("new", now)])
+    past, loads = (
+        forecast.read_past(history, now),
+        dict.fromkeys(("busy", "calm", "new"), one_core(0)),
+    )
+    long, short = (forecast.trends(past, loads, seconds) for seconds in (7200, 5))
+    assert long["busy"] > 1.5 and long["calm"] < 0.1 and "new" not in long
+    assert short["busy"] < 0.1
+    busy = replace(node("busy", one_core(0), flops=12), trend=long["busy"])
+    found = ranked(busy, node("calm", one_core(0)))
+    assert found[0].name == "calm"
+    assert "likely to get busier" in found[1].reasons
+
+
+def test_a_set_goes_by_its_slowest_member_and_link():
+    nodes = ranked(*(node(n, flops=f) for n, f in zip("abcd", (12, 11, 10, 0.1), strict=True)))
+    rates = dict.fromkeys(itertools.permutations("abcd", 2), 1.0)
+
+    def chosen(count, **slow):
+        links = teams.Links({"net-bandwidth": rates | {tuple(k): v for k, v in slow.items()}})
+        return "".join(entry.name for entry in teams.choose(nodes, count, links).members)
+
+    assert (chosen(2), chosen(2, ba=0.1), chosen(2, ab=0.1, ac=0.1)) == ("ab", "ac", "bc")
+    assert chosen(3, ab=0.1) == "abc"  # The other link would take the very slow node.
+
+
+def test_a_large_set_stays_within_a_rack():
+    nodes = ranked(*(node(f"n{i}", flops=20 - i / 10) for i in range(40)))
+    pairs = itertools.combinations(range(40), 2)
+    rates = {(f"n{a}", f"n{b}"): 10.0 if a % 4 == b % 4 else 1.0 for a, b in pairs}
+    team = teams.choose(nodes, 8, teams.Links({"net-bandwidth": rates}))
+    assert [entry.name for entry in team.members] == [f"n{i}" for i in range(0, 32, 4)]
+
+
+def test_an_unmeasured_link_is_as_slow_as_its_slower_end():
+    links = teams.Links({"net-latency": {("a", "b"): 8, ("a", "c"): 1, ("b", "d"): 8}})
+    assert (links.slowness("c", "d"), links.slowness("a", "d")) == (8, 1)
+
+
+def test_a_slow_node_gets_no_task_that_a_fast_one_would_finish_sooner():
+    slots = [Slot("fast", 1, free_in_s=0.5), Slot("slow", 5)]
+    assert list(itertools.islice(deal(slots), 6)) == [0, 0, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("found", "running", "needs", "count"),
+    [
+        (load(cpus=8), 0, {}, 8),
+        (load(cpus=8, busy=8, running=8), 8, {}, 8),
+        (load(cpus=8, busy=8, running=11), 8, {}, 5),  # The owner has come.
+        (load(cpus=8, busy=8, running=30), 0, {}, 1),
+        (load(cpus=8), 0, {"cores": 3}, 2),
+        (load(cpus=8), 0, {"memory_bytes": 10 << 30}, 3),
+    ],
+)
+def test_a_batch_takes_only_what_is_free(found, running, needs, count):
+    (entry,) = ranked(node("a", found))
+    assert room(entry, found, running, Needs("job", **needs), None)[0] == count
+
+
+def test_free_gpus():
+    states = [(39, 0.9), (40, 0), (20, 0), (39, 0)]
+    gpus = [Gpu(i, "G", 40 << 30, free << 30, use) for i, (free, use) in enumerate(states)]
+    assert free_gpus(Needs("job", gpus=2), gpus, ()) == (1, 3)
+    assert free_gpus(Needs("job", gpus=2), gpus, {1}) is None
+    assert free_gpus(Needs("job", gpus=2, gpu_bytes=30 << 30), gpus, {1}) == (3, 0)
