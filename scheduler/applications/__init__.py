@@ -1,0 +1,1 @@
+"""Application probes: learn a program's phases from one run, and time only those on each node."""
