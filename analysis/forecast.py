@@ -16,6 +16,7 @@ MAX_TRIALS = 400  # Past moments to learn from. More would mostly overlap.
 PRIOR_TRIALS = 30  # The prior weighs as much as this many trials, and so does the pool for a node.
 MIN_ERROR = 0.005  # Keeps the flicker of an idle node from setting its weights.
 REWEIGHT_ROUNDS = 2
+HEDGE = 0.25  # Learning leaves at least this share of the prior's busy and idle time.
 
 
 def forecast_load(history: ArrayLike, steps: int, *, times: ArrayLike | None = None) -> Floats:
@@ -42,8 +43,12 @@ def forecast_load(history: ArrayLike, steps: int, *, times: ArrayLike | None = N
     # Trials whose outcomes overlap partly repeat each other.
     novelty = np.sqrt((np.diff(moments[:-1], prepend=-np.inf) / horizon).clip(max=1))
     worth = novelty * (count > 0) * past.known[:, trials]
-    weights = _learn(terms[:, :-1], outcomes, worth, _prior(horizon))
-    return np.asarray((base[:, -1] + (terms[:, -1] * weights).sum(1)).clip(0, 1))
+    prior = _prior(horizon)
+    weights = _learn(terms[:, :-1], outcomes, worth, prior)
+    learned = base[:, -1] + (terms[:, -1] * weights).sum(1)
+    plain = (base[:, -1] + terms[:, -1] @ prior).clip(0, 1)
+    # Unchecked, learned weights can call a node idler between bursts than one that is always idle.
+    return np.asarray(learned.clip(HEDGE * plain, 1 - HEDGE * (1 - plain)))
 
 
 def _busy_shares(history: ArrayLike) -> Floats:
