@@ -186,8 +186,7 @@ def question(**quota_and_owners):
 def test_each_policy_follows_its_rule():
     asked = question(a=(0.7, 3), b=(0.5, 1), c=(0.1, 0), d=(0.1, 0))
     chosen = {
-        name: {policy.choose(asked).names[0] for _ in range(40)}
-        for name, policy in POLICIES.items()
+        name: {policy(asked).names[0] for _ in range(40)} for name, policy in POLICIES.items()
     }
     assert chosen == {
         "random": set("abcd"),
@@ -197,19 +196,19 @@ def test_each_policy_follows_its_rule():
         "speed-over-load": {"b"},
         "nodescope": {"b"},
     }
-    assert POLICIES["round-robin"].choose(replace(asked, ranks=2, dealt=3)).names == ["d", "a"]
+    assert POLICIES["round-robin"](replace(asked, ranks=2, dealt=3)).names == ["d", "a"]
 
 
 @pytest.mark.parametrize("name", ["least-load", "speed-over-load", "nodescope"])
 def test_policies_count_a_job_that_the_look_missed(name):
     asked = question(a=(0.5, 0), b=(0.5, 0))
-    first = POLICIES[name].choose(asked)
+    first = POLICIES[name](asked)
     nodes = [
         replace(n, unseen=1, placed=tuple(first.placed.values())) if n.name in first.names else n
         for n in asked.nodes
     ]
     for _ in range(10):
-        assert POLICIES[name].choose(replace(asked, nodes=nodes)).names != first.names
+        assert POLICIES[name](replace(asked, nodes=nodes)).names != first.names
 
 
 def test_intervals_hold_the_truth_about_95_times_in_100():
@@ -257,10 +256,10 @@ def test_a_dry_run_says_the_load_and_reaches_no_node(cli):
 
 
 def test_a_study_plays_every_policy_and_leaves_nothing(cli, distinct_cluster, tmp_path):
-    nodes = ("-F", distinct_cluster.ssh_config, "-w", "node[1-3]", "--scratch", tmp_path)
+    nodes = ("-F", distinct_cluster.ssh_config, "-w", "node[1-2]", "--scratch", tmp_path)
     done = cli("study", *nodes, *TINY, "--seeds", 1, "--mix", "cpu,ep:2", "--json")
     assert done.returncode == 0, done.stderr
-    assert done.stderr.startswith("This will load node[1-3] for about")
+    assert done.stderr.startswith("This will load node[1-2] for about")
     suite = {entry["program"]: entry for entry in done.json["suite"]}
     assert suite["memory"]["memory_bytes"] >= 64 << 20
     assert suite["io"]["disk_bytes_per_round"] == 64 << 10

@@ -1,6 +1,7 @@
 """`nodescope study`."""
 
 import json
+import math
 import re
 import sys
 import textwrap
@@ -204,7 +205,7 @@ def study(
             known = prepare(fleet, stations, () if suite else scenario.mix, scratch, progress)
         if known.suite and not as_json:
             _print_suite(document()["suite"])
-        for seed, run in () if suite else replays(fleet, stations, known, scenario):
+        for seed, run in () if suite else replays(stations, known, scenario):
             runs = [*runs, run] if run else [kept for kept in runs if kept.seed != seed]
             if run:
                 total = scenario.runs_per_seed * len(scenario.seeds)
@@ -235,13 +236,14 @@ def _notice(scenario: "Scenario", names: Sequence[str], suite: bool) -> str:
     least, most = map(format_number, scenario.cpu_s)
     work = least if least == most else f"{least} to {most}"
     busy = format_number(sum(scenario.cpu_s) / 2 / scenario.gap_s)
+    length = plural(math.ceil(scenario.usual_s / 60), "minute")
     kinds = dict.fromkeys(scenario.owner_kinds if scenario.owners else ())
     owners = (
         f" On each node, up to {scenario.owners} more processes will play its owners "
         f"({', '.join(kinds)})."
     )
     return (
-        f"This will load {fold(names)} for about {format_duration(scenario.usual_s)}, and longer "
+        f"This will load {fold(names)} for about {length}, and longer "
         "if a policy lets jobs pile up. In each of "
         f"{plural(scenario.runs_per_seed * len(scenario.seeds), 'run')}, "
         f"{plural(scenario.jobs, 'job')} of {work} CPU seconds will arrive about "
@@ -268,13 +270,14 @@ def _run_figures(run: "Run", runs: Sequence["Run"]) -> dict[str, float | None]:
 
     return {
         "mean_completion_s": summary.mean_completion_s(run),
+        "mean_placing_s": summary.mean_placing_s(run),
         "utilisation": summary.utilisation(run),
         "owner_slowdown": summary.owner_slowdown(run, runs) if run.policy else None,
     }
 
 
 def _run_line(run: "Run", runs: Sequence["Run"]) -> str:
-    completion_s, used, slowdown = _run_figures(run, runs).values()
+    completion_s, _, used, slowdown = _run_figures(run, runs).values()
     parts = [f"jobs {format_number(completion_s)} s"] if completion_s else []
     parts.append(f"utilisation {used:.0%}")
     parts += [] if slowdown is None else [f"owners {slowdown:+z.0%}"]
@@ -299,6 +302,10 @@ def _print_suite(suite: Sequence[dict[str, Any]]) -> None:
     print("Memory is for each rank. Messages and bytes are for each rank and round.\n", flush=True)
 
 
+def _short(end: float) -> str:
+    return format_number(round(end, 2))
+
+
 def _print_policies(figures: Sequence[dict[str, Any]], runs: Sequence["Run"]) -> None:
     def cell(found: dict[str, float] | None, percent: bool) -> str:
         if not found:
@@ -310,18 +317,21 @@ def _print_policies(figures: Sequence[dict[str, Any]], runs: Sequence["Run"]) ->
         return (
             f"{shown} ± {100 * (high - value):.0f}"
             if percent
-            else f"{shown} ({low:.3g}-{high:.3g})"
+            else f"{shown} ({_short(low)}-{_short(high)})"
         )
 
     columns = {
-        "completion_s": "completion, s",
-        "completion_ratio": "over nodescope's",
+        "completion_s": "completion (s)",
+        "completion_ratio": "vs nodescope",
         "utilisation": "utilisation",
-        "owner_slowdown": "owners slowed",
+        "owner_slowdown": "slowdown",
     }
     columns = {key: title for key, title in columns.items() if any(f[key] for f in figures)}
     rows = [[f["policy"], *(cell(f[k], "completion" not in k) for k in columns)] for f in figures]
     output.print_table(["policy", *columns.values()], rows)
+    waits_s = [entry.placing_s for run in runs for entry in run.jobs]
+    wait = format_duration(sum(waits_s) / len(waits_s))
+    print(f"Completion includes about {wait} of reading the load. Slowdown is the owners'.")
     seeds = len({run.seed for run in runs})
     print(
         f"Means, with 95% intervals over {seeds} seeds."

@@ -48,12 +48,6 @@ class Choice:
     placed: Mapping[str, Placed] = field(default_factory=dict)  # To remember until the job ends.
 
 
-@dataclass(frozen=True)
-class Policy:
-    choose: Callable[[Question], Choice]
-    reads_load: bool  # One that does not is spared the wait for it.
-
-
 def _highest(asked: Question, score: Callable[[Node], float]) -> Choice:
     shuffled = asked.chance.sample(asked.nodes, len(asked.nodes))  # Which breaks ties.
     return Choice([node.name for node in sorted(shuffled, key=score, reverse=True)[: asked.ranks]])
@@ -106,10 +100,10 @@ def _nodescope(asked: Question) -> Choice:
 
 
 POLICIES = {
-    "random": Policy(_random, reads_load=False),
-    "round-robin": Policy(_round_robin, reads_load=False),
-    "least-load": Policy(_least_load, reads_load=True),
-    "fastest-idle": Policy(_fastest_idle, reads_load=False),
-    "speed-over-load": Policy(_speed_over_load, reads_load=True),
-    OURS: Policy(_nodescope, reads_load=True),
+    "random": _random,
+    "round-robin": _round_robin,
+    "least-load": _least_load,
+    "fastest-idle": _fastest_idle,
+    "speed-over-load": _speed_over_load,
+    OURS: _nodescope,
 }

@@ -13,7 +13,7 @@ from nodescope.inventory.errors import NodeError
 from nodescope.inventory.records import Placed
 from nodescope.probes.client import Refused
 from nodescope.probes.suite import PROGRAMS
-from nodescope.scheduler.fleet import Fleet, in_parallel
+from nodescope.scheduler.fleet import in_parallel
 from nodescope.scheduler.study.policies import POLICIES, Choice, Node, Question
 from nodescope.scheduler.study.preparation import Knowledge, alive
 from nodescope.scheduler.study.scenario import Job, Scenario, Spell
@@ -54,10 +54,8 @@ class Run:
 
 
 class Replay:
-    def __init__(
-        self, fleet: Fleet, stations: Sequence[Station], known: Knowledge, scenario: Scenario
-    ) -> None:
-        self._fleet, self._known, self._scenario = fleet, known, scenario
+    def __init__(self, stations: Sequence[Station], known: Knowledge, scenario: Scenario) -> None:
+        self._known, self._scenario = known, scenario
         self._stations = {station.name: station for station in stations}
         self._label, self._over, self._lock = (
             secrets.token_hex(8),
@@ -116,16 +114,16 @@ class Replay:
         return False
 
     def _look(self, station: Station) -> None:
+        # No trial spin follows, as it would in `best`: only nodescope could use its result.
         with station.guarded():
             station.look()
-            self._fleet.feel(station)
 
     def _dispatch(self, run: Run, name: str) -> list[threading.Thread]:
         policy, chance = POLICIES[name], random.Random(f"ties {run.seed}")
         looked_s, dealt, unseen, threads = -1.0, 0, Counter[str](), []
         for job in self._scenario.arrivals(run.seed):
             # A look serves the jobs that were waiting when it began, so that no queue builds up.
-            if self._wait_until(job.arrival_s) and policy.reads_load and looked_s < job.arrival_s:
+            if self._wait_until(job.arrival_s) and looked_s < job.arrival_s:
                 looked_s = self._clock_s
                 unseen.clear()
                 in_parallel(self._look, list(self._stations.values()))
@@ -140,7 +138,7 @@ class Replay:
                     for s in self._stations.values()
                 ]
                 duration_s, now = rounds * min(costs_s) / ranks, time.time()
-                choice = policy.choose(
+                choice = policy(
                     Question(job.program, ranks, duration_s, nodes, self._known, now, chance, dealt)
                 )
                 for node, placed in choice.placed.items():
@@ -198,7 +196,7 @@ class Replay:
 
 
 def replays(
-    fleet: Fleet, stations: Sequence[Station], known: Knowledge, scenario: Scenario
+    stations: Sequence[Station], known: Knowledge, scenario: Scenario
 ) -> Iterator[tuple[int, Run | None]]:
     """Each run as it ends, with its seed. None means that a node was lost: the seed's runs so far
     are void, and it starts again on the nodes that are left."""
@@ -207,7 +205,7 @@ def replays(
         order = random.Random(f"order {seed}").sample(scenario.policies, len(scenario.policies))
         while left := alive(stations):
             for policy in [*[None] * bool(scenario.owners), *order]:
-                yield seed, (run := Replay(fleet, left, known, scenario).play(seed, policy))
+                yield seed, (run := Replay(left, known, scenario).play(seed, policy))
                 if run is None:
                     break
             else:

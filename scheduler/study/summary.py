@@ -30,6 +30,10 @@ def mean_completion_s(run: Run) -> float | None:
     return statistics.fmean(times) if times else None
 
 
+def mean_placing_s(run: Run) -> float | None:
+    return statistics.fmean(entry.placing_s for entry in run.jobs) if run.jobs else None
+
+
 def utilisation(run: Run) -> float:
     """The share of the nodes' CPU time that jobs and owners used, until the run ended."""
     used_s = run.owners_cpu_s + sum(entry.used_cpu_s for entry in run.jobs)
