@@ -49,12 +49,12 @@ def model_for(
 ) -> analysis.RuntimeModel | None:
     """A model that can speak for this workload on these nodes."""
     # The stored model may be older than a node or the workload, or damaged.
-    for source in (
-        lambda: analysis.RuntimeModel.from_dict(load_model(history)),
-        lambda: refit(history),
-    ):
+    for stored in (True, False):
         with contextlib.suppress(ValueError):
-            if model := source():
+            model = (
+                analysis.RuntimeModel.from_dict(load_model(history)) if stored else refit(history)
+            )
+            if model:
                 model.predict(workload, nodes)
                 return model
     return None

@@ -83,7 +83,7 @@ class Placement:
     ) -> Ranking:
         """`unfit` is what `look_around` returned for these visits.
 
-        Other commands count what is taken for `hold_s`, or else until it is released or long overdue.
+        Other commands count what is taken for `hold_s`, or else until released or long overdue.
         """
         needs, ranking = self._needs, Ranking(self._needs, self._profile)
         self._recorder.sightings(visits)

@@ -91,7 +91,7 @@ def order(
     duration_s: float,
     now: float,
 ) -> list[Ranked]:
-    """`duration_s` is the job's length on idle cores of the fastest node, if nothing predicts it."""
+    """`duration_s` is the job's length on idle cores of the fastest node, unless predicted."""
     rates = {p: [c.speeds[p].rate for c in candidates if p in c.speeds] for p in mix}
     spans = {probe: (min(found), max(found)) for probe, found in rates.items() if found}
     ranked = sorted(

@@ -73,10 +73,7 @@ def choose(ranked: Sequence[Ranked], count: int, links: Links, talk: float = USU
     """`talk` is the share of the job's time that messages would take on the best link."""
     # Nodes that are ranked last whatever their speed fill only the places that are left.
     sound = sum(not entry.last for entry in ranked)
-    if sound < count or not links:
-        pool = ranked[:count]
-    else:
-        pool = ranked[: min(sound, count + POOL)]
+    pool = ranked[: min(sound, count + POOL) if links and sound >= count else count]
 
     def cost(slowest: float, link: float) -> float:
         return (1 - talk) * slowest + talk * link

@@ -26,7 +26,7 @@ def record_runs(history: History, new: Iterable[Run], own: bool = True) -> None:
     """`own` runs are stored as this user's."""
     login = getpass.getuser() if own else None
     with history.writing() as connection:
-        rows = [vars(run) | {"login": login} for run in new]
+        rows: list[dict[str, Any]] = [vars(run) | {"login": login} for run in new]
         ids = {
             name: node_id(connection, history.cluster, name) for name in {r["node"] for r in rows}
         }

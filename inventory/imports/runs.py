@@ -67,7 +67,7 @@ def read_past_runs(
     reader = _Reader(
         [row for _, row in rows], _named(header[places["seconds"]])[1], day_first, decimal
     )
-    runs = []
+    runs: list[Run] = []
     for line, row in rows:
         try:
             runs += filter(None, [reader.run(row)])

@@ -57,7 +57,7 @@ def ranked(
     keep: bool = False,
     hold_s: float | None = None,
 ) -> Iterator[tuple["Ranking", Fleet, list[Visit]]]:
-    """The ranking, while the nodes are still connected. What is taken lasts as long, unless kept."""
+    """The ranking, while the nodes are connected. What is taken lasts as long, unless kept."""
     needs = replace(needs, workload=needs.workload or DEFAULT_PROFILE)
     visits = [Visit(host) for host in setup.hosts()]
     with Fleet(setup.access(SWITCHED_OFF_S)) as fleet:

@@ -95,7 +95,7 @@ def tally(tasks: Sequence["Task"]) -> str:
 
 
 def task_json(ledger: "Ledger", task: "Task") -> dict[str, Any]:
-    run, over = task.run, task.state in list(Outcome)
+    run, over = task.run, task.state not in ("waiting", "queued", "running")
     return {
         "task": task.number,
         "command": task.command,

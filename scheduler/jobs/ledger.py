@@ -75,7 +75,8 @@ class Ledger:
         for task in self.tasks.values():
             seen[task.command] += 1
             known[task.command, seen[task.command]] = task
-        seen, found, new, last = Counter(), [], [], max(self.tasks, default=0)
+        new: list[Task] = []
+        seen, found, last = Counter(), [], max(self.tasks, default=0)
         for command in commands:
             seen[command] += 1
             if not (same := known.get((command, seen[command]))):
