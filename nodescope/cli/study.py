@@ -239,8 +239,7 @@ def _notice(scenario: "Scenario", names: Sequence[str], suite: bool) -> str:
     length = plural(math.ceil(scenario.usual_s / 60), "minute")
     kinds = dict.fromkeys(scenario.owner_kinds if scenario.owners else ())
     owners = (
-        f" On each node, up to {scenario.owners} more processes will play its owners "
-        f"({', '.join(kinds)})."
+        f" Each node will also run up to {plural(scenario.owners, 'owner')} ({', '.join(kinds)})."
     )
     return (
         f"This will load {fold(names)} for about {length}, and longer "
