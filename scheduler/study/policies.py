@@ -93,8 +93,7 @@ def _nodescope(asked: Question) -> Choice:
     ]
     ranked = ranking.order(candidates, mix, 1, asked.duration_s, asked.now)
     if asked.ranks > 1:
-        talk = known.suite[asked.program].communication_share
-        ranked = teams.choose(ranked, asked.ranks, known.links, talk).members
+        ranked = teams.choose(ranked, asked.ranks, known.links).members
     placed = {entry.name: entry.placed(asked.now) for entry in ranked[: asked.ranks]}
     return Choice(list(placed), placed)
 
