@@ -11,6 +11,7 @@ FULL = 0.85  # Past this share of the node, used time no longer tells how many a
 NICED_WEIGHT = 0.1  # What a thread at the usual `nice` level of 10 takes from a normal one.
 SIBLING_GAIN = 0.25  # What a core's second thread typically adds to its throughput.
 SPIN_WEIGHT = 1 / 3  # A short spin is direct evidence, but noisy and a little flattering.
+LEAST_SPIN = 0.25  # Of the counted share. On a starved node, a spin can miss its turn altogether.
 
 
 def others_limit(cpus: int) -> float:
@@ -75,7 +76,7 @@ class Load:
         """
         counted = self._counted_share(threads, ours, others)
         if self.spin:
-            counted *= (self.spin / self._counted_share(1)) ** SPIN_WEIGHT
+            counted *= max(LEAST_SPIN, self.spin / self._counted_share(1)) ** SPIN_WEIGHT
         return min(1.0, counted) * (1 - min(self.steal, 0.9))
 
     def _each_of(self, threads: float) -> float:

@@ -94,10 +94,12 @@ def _runnable(folder: str) -> List[int]:
 
 
 def look(seconds: float) -> Dict[str, Any]:
-    meter = Meter()
+    meter, end = Meter(), time.monotonic() + seconds
     for _ in range(GLANCES if seconds else 0):
         time.sleep(seconds / GLANCES)
         meter.glance()
+        if time.monotonic() >= end:  # On a starved node each glance is slow, and one says enough.
+            break
     return meter.stop()
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from nodescope.scheduler.study.preparation import Knowledge
 
 OURS = "nodescope"
+BLIND = ("random", "round-robin", "fastest-idle")  # These use no load, and so wait for no look.
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from nodescope.inventory.records import Placed
 from nodescope.probes.client import Refused
 from nodescope.probes.suite import PROGRAMS
 from nodescope.scheduler.fleet import in_parallel
-from nodescope.scheduler.study.policies import POLICIES, Choice, Node, Question
+from nodescope.scheduler.study.policies import BLIND, POLICIES, Choice, Node, Question
 from nodescope.scheduler.study.preparation import Knowledge, alive
 from nodescope.scheduler.study.scenario import Job, Scenario, Spell
 from nodescope.scheduler.study.station import Station, run_job
@@ -123,7 +123,7 @@ class Replay:
         looked_s, dealt, unseen, threads = -1.0, 0, Counter[str](), []
         for job in self._scenario.arrivals(run.seed):
             # A look serves the jobs that were waiting when it began, so that no queue builds up.
-            if self._wait_until(job.arrival_s) and looked_s < job.arrival_s:
+            if self._wait_until(job.arrival_s) and looked_s < job.arrival_s and name not in BLIND:
                 looked_s = self._clock_s
                 unseen.clear()
                 in_parallel(self._look, list(self._stations.values()))
