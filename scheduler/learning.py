@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nodescope import analysis
 from nodescope.inventory.history.bursts import latest_states
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import main_names
 from nodescope.inventory.history.runs import INSTRUCTIVE, load_model, read_runs, save_model
+from nodescope.inventory.records import Outcome, Run
 from nodescope.scheduler.needs import Needs
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 from nodescope.scheduler.speeds import speed_of
@@ -33,15 +34,24 @@ def refit(history: History) -> analysis.RuntimeModel | None:
         for node, states in latest_states(history, FEATURES).items()
     }
     runs = [run for run in runs if run.node in probes]
-    model = analysis.RuntimeModel().fit(
+    model = _fit(probes, runs)
+    # The model's check sets single runs aside as luck. An application probe has averaged many
+    # calls on its node, so it then counts as a repeated run.
+    doubted = {name for name in model.workloads if (c := model.check(name)) and not c.trusted}
+    if again := [r for r in runs if r.outcome == Outcome.ESTIMATED and r.workload in doubted]:
+        model = _fit(probes, runs + again)
+    save_model(history, model.to_dict())
+    return model
+
+
+def _fit(probes: Mapping[str, Mapping[str, float]], runs: Sequence[Run]) -> analysis.RuntimeModel:
+    return analysis.RuntimeModel().fit(
         probes,
         [(run.workload, run.node, run.seconds or 0) for run in runs],
         sizes=[run.input_size for run in runs],
         cores=[run.cores for run in runs],
         loads=[run.load for run in runs],
     )
-    save_model(history, model.to_dict())
-    return model
 
 
 def model_for(
@@ -67,11 +77,15 @@ def unprobed(history: History, names: Iterable[str]) -> list[str]:
 
 
 def predictor(
-    model: analysis.RuntimeModel, needs: Needs, node: str
+    model: analysis.RuntimeModel, needs: Needs, node: str, computing: float
 ) -> Callable[[float], tuple[float, float, float]]:
-    """From the share of a core to a job's seconds there, and their interval."""
+    """From the share of a core to a job's seconds there, and their interval.
+
+    Rivals slow only the `computing` share of its time.
+    """
 
     def predict(share: float) -> tuple[float, float, float]:
+        share = 1 / (1 - computing + computing / share)
         found = model.predict(
             needs.workload, [node], size=needs.input_size, cores=needs.cores, load=as_load(share)
         )

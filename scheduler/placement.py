@@ -10,7 +10,7 @@ from nodescope.inventory.history.bursts import latest_states
 from nodescope.inventory.history.claims import open_claims, release_claims
 from nodescope.inventory.history.conditions import read_degradations
 from nodescope.inventory.history.nodes import fact_changes, main_names
-from nodescope.inventory.history.runs import count_runs, has_sizes
+from nodescope.inventory.history.runs import count_runs, has_sizes, idle_times
 from nodescope.inventory.records import Latest, Outcome, Placed
 from nodescope.probes.catalogue import PROBES
 from nodescope.probes.probe import Probe
@@ -42,6 +42,7 @@ class Ranking:
     check: "Check | None" = None
     nodes: list[Ranked] = field(default_factory=list)
     team: teams.Team | None = None  # For a job on several nodes.
+    claims: Mapping[str, int] = field(default_factory=dict)  # On each node that was taken.
     excluded: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -66,13 +67,13 @@ class Placement:
         self._profile = needs.workload if needs.workload in PROFILES else DEFAULT_PROFILE
         self._mix = PROFILES[self._profile]
         self._wanted = [*self._mix]
-        self._claims: list[int] = []
+        self._claims: dict[str, int] = {}
 
     def release(self) -> None:
         """The work that `rank` was told of has ended."""
         if self._claims:
             with self._recorder.tolerant():
-                release_claims(self._history, self._claims)
+                release_claims(self._history, self._claims.values())
 
     def rank(
         self,
@@ -144,7 +145,8 @@ class Placement:
             decide(claims.placed, now := time.time())
             for name, job in taking(ranking, now).items() if taking else ():
                 lasts_s = hold_s or max(GPU_CLAIM_S, 2 * (job.due - now))
-                self._claims.append(claims.add(name, job, now + lasts_s))
+                self._claims[name] = claims.add(name, job, now + lasts_s)
+        ranking.claims = self._claims
         if not ranking.nodes:  # The history may be read-only.
             decide({}, time.time())
         return ranking
@@ -222,14 +224,17 @@ class Placement:
             return
         ranking.runs, ranking.estimates = sum(runs.values()), sum(estimates.values())
         ranking.check = model.check(needs.workload)
-        if needs.input_size and not has_sizes(self._history, needs.workload):
+        fastest, computing = idle_times(self._history, needs.workload, needs.cores)
+        sized = has_sizes(self._history, needs.workload)
+        if needs.input_size and not sized:
             ranking.warnings.append(f"--size is ignored: no run of {needs.workload} has given one.")
         for node in nodes:
             candidates[node] = replace(
                 candidates[node],
                 runs=runs.get(node, 0),
                 estimates=estimates.get(node, 0),
-                predict=learning.predictor(model, needs, node),
+                predict=learning.predictor(model, needs, node, computing),
+                fastest_s=None if sized else fastest.get(node),
             )
 
 

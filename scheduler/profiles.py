@@ -18,20 +18,39 @@ DEFAULT_PROFILE = "balanced"
 _INTERPRETER = re.compile(
     r"(python|pypy)[\d.]*|(ba|z|da|k|tc|c)?sh|Rscript|julia|perl|ruby|node|java"
 )
-_WRAPPERS = ("env", "nice", "nohup", "time", "timeout", "stdbuf", "taskset", "mpirun", "mpiexec")
+_WRAPPERS = (
+    "env",
+    "exec",
+    "nice",
+    "nohup",
+    "time",
+    "timeout",
+    "stdbuf",
+    "taskset",
+    "numactl",
+    "mpirun",
+    "mpiexec",
+    "srun",
+)
+_RUNNERS = ("conda", "mamba", "micromamba", "uv", "poetry", "pixi")  # Followed by "run".
+# Options of all these that take a word.
+_VALUED = re.compile(r"-[npuxHWX]|--?(host|hostfile|machinefile|map-by|bind-to|name|prefix)")
 
 
 def workload_name(argv: Sequence[str]) -> str:
     """The program's name or, for an interpreter, its script's."""
     program, rest = os.path.basename(argv[0]), list(argv[1:])
-    if program in _WRAPPERS:
+    runner = program in _RUNNERS and rest[:1] == ["run"]
+    if runner or program in _WRAPPERS:
+        del rest[: int(runner)]
         while rest and re.fullmatch(r"-.*|\w+=.*|[\d.,-]+[smhd]?", rest[0], re.DOTALL):
-            del rest[0]
+            valued = _VALUED.fullmatch(rest[0]) and program != "time"
+            del rest[: 3 if rest[0] in ("-mca", "--mca") else 2 if valued else 1]
         return workload_name(rest) if rest else program
     if _INTERPRETER.fullmatch(program):
-        for word in rest:
+        for before, word in zip(["", *rest], rest, strict=False):
             if word == "-" or re.fullmatch("-[a-z]*c" if program.endswith("sh") else "-[ce]", word):
                 break  # The program is on the command line, or on stdin.
-            if not word.startswith("-"):
+            if not word.startswith("-") and before not in ("-W", "-X"):
                 return os.path.basename(word) or program
     return program

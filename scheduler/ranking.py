@@ -34,6 +34,7 @@ class Candidate:
     trend: float = 0  # The forecast change in others' busy threads.
     runs: int = 0
     estimates: int = 0  # By application probes.
+    fastest_s: float | None = None  # Of its runs, had it been idle.
     predict: Callable[[float], Interval] | None = None  # Given the share of a core.
     degradation: str | None = None
     gpus: tuple[int, ...] | None = ()  # The free ones, best first. None if they are too few.
@@ -163,6 +164,11 @@ def _judge(
         error = math.hypot(math.log(high / low) / (2 * Z_90), moves, risk)
         predicted = cost, cost * math.exp(-Z_90 * error), cost * math.exp(Z_90 * error)
         reasons.append(_experience(candidate))
+        if candidate.fastest_s and candidate.fastest_s > DEMOTION * candidate.predict(1)[2]:
+            # The model has set its runs aside as mishaps, which they may not have been.
+            reasons[-1] += f", but none faster than {format_duration(candidate.fastest_s)}"
+            predicted = cost, predicted[1], max(predicted[2], candidate.fastest_s)
+            cost *= DEMOTION
     if swing is not None and swing >= WORTH_SAYING:
         reasons.append(f"speed swings by {swing:.0%} over {format_duration(duration_s)}")
     if (age := now - min((speed.time for speed in speeds.values()), default=now)) > OLD_S:

@@ -1,6 +1,7 @@
 """Simultaneous placing, job options, batches and detached jobs on real SSH nodes."""
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -145,7 +146,7 @@ def test_a_detached_run_outlives_us_and_is_collected(cli, cluster, on, tmp_path,
 
 
 def test_a_detached_batch_can_be_cancelled_and_resumed(cli, cluster, on, tmp_path):
-    task = "echo {0} >>starts; [ {0} -lt 3 -o -e go ] || {{ setsid sleep 300 & wait; }}; echo {0}\n"
+    task = "echo {0} >>starts; [ {0} -lt 3 -o -e go ] || {{ trap : TERM; setsid sleep 300 & wait; }}; echo {0}\n"
     (tmp_path / "tasks").write_text("".join(map(task.format, range(1, 7))))
     assert cli("batch", *on("node1"), "--slots", 2, "--detach", "tasks").stdout == "1\n"
     wait_until(lambda: len(lines(tmp_path / "starts")) == 4, "the queue to advance without us")
@@ -166,3 +167,14 @@ def test_a_detached_job_whose_node_restarted_is_lost(cli, cluster, on):
     assert cli("jobs", "--json").json["jobs"][0]["state"] == "lost"
     assert cli("logs", 1).stdout == "so far\n"
     assert_nothing_left(cluster)
+
+
+def test_a_job_without_its_results_can_still_be_cancelled(cli, cluster, on, tmp_path):
+    (tmp_path / "tasks").write_text("sleep 300")
+    cli("batch", *on("node1"), "--detach", "tasks")
+    assert "1 job that we placed" in cli("rank", *on("node1")).stdout
+    shutil.rmtree(tmp_path / "tasks.results")
+    assert "Forgot 0 jobs" in cli("jobs", "--clear").stderr
+    assert cli("cancel", 1).returncode == 0
+    assert_nothing_left(cluster)
+    assert "that we placed" not in cli("rank", *on("node1")).stdout

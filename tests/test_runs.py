@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from nodescope.inventory.errors import InputError
 from nodescope.inventory.imports.runs import read_past_runs
+from nodescope.inventory.records import Run
+from nodescope.scheduler.jobs.endings import ended
 from nodescope.scheduler.jobs.ledger import JOURNAL, Ledger, State, open_ledger
 from nodescope.scheduler.jobs.tasks import program_of, read_commands
 
@@ -58,15 +60,34 @@ def test_importing_runs_twice_adds_nothing(cli, tmp_path):
 def test_commands_as_people_type_them(tmp_path):
     text = "\ufeff# sweep\r\n\r\n  ./a 'é' # one\r\n./b \\\r\n  -x\r\n./a 'é' # one"
     (path := tmp_path / "tasks").write_bytes(text.encode())
-    assert read_commands(path) == ["./a 'é' # one", "./b   -x", "./a 'é' # one"]
+    assert read_commands(path) == ["./a 'é' # one", "./b \\\n  -x", "./a 'é' # one"]
     path.write_text("true\n" + "x" * 200_000)
     with pytest.raises(InputError, match="tasks:2"):
         read_commands(path)
 
 
-def test_a_task_is_named_for_its_program():
-    commands = ["cd a && N=1 python3 fit.py 3 > out", "./sim; ls", "echo 'open"]
-    assert list(map(program_of, commands)) == ["fit.py", "sim", "echo"]
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cd a && N=1 python3 -W ignore sim 3 > out",
+        "source env.sh; module load gcc; mkdir -p out && exec ./sim; ls",
+        "(cd a; N=1; ./sim | tee log)",
+        "conda activate x && mpirun -np 4 --hostfile hosts --mca a b ./sim",
+        "conda run -n x python sim 'open",
+    ],
+)
+def test_a_task_is_named_for_its_program(command):
+    assert program_of(command) == "sim"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "cpu_s", "waited_s", "load"),
+    [(8, 2, 6, 0.75), (6, 0.02, 0.12, 0.02), (4, 8, 24, 0)],  # Crowded, asleep, too many threads.
+)
+def test_only_time_in_line_for_a_cpu_is_load(seconds, cpu_s, waited_s, load):
+    run = Run("job", "a", 1, None, 0.5, "lost", None, 0, None)
+    reply = {"status": 0, "seconds": seconds, "cpu_seconds": cpu_s, "waited_s": waited_s}
+    assert ended(run, reply | {"ran_s": cpu_s}).load == pytest.approx(load)
 
 
 @given(*[st.lists(st.sampled_from("abc"), max_size=6)] * 2)

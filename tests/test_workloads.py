@@ -226,3 +226,39 @@ def test_endless_progress_is_thinned():
 def test_paths_into_the_folder_lead_into_the_scratch_folder():
     words = ["/a/b/in", "--out=/a/b", "/a/bc", "/x/a/b/in"]
     assert inputs.relative("/a/b", words) == ["./in", "--out=.", "/a/bc", "/x/a/b/in"]
+
+
+CHECKPOINTS = """
+import argparse, os, pathlib
+from nodescope import phase
+parser = argparse.ArgumentParser()
+parser.add_argument("steps", type=int)
+args = parser.parse_args()
+HERE = os.path.dirname(os.path.abspath(__file__))
+log = open(HERE + "/log", "w")
+
+@phase
+def step(number, scale=args.steps):
+    print(sum(range(300000)), file=log)
+    pathlib.Path(HERE, "draft").write_text(str(number))
+    os.replace(HERE + "/draft", HERE + "/state")
+
+for number in range(args.steps):
+    step(number)
+"""
+
+
+def test_replays_spoil_no_real_file_and_learning_anew_retires_old_estimates(cli, cluster, tmp_path):
+    (tmp_path / "job.py").write_text(CHECKPOINTS)
+    on = ("-F", cluster.ssh_config, "-w", "node1")
+    for steps in (20, 60):
+        assert cli("workload", "learn", sys.executable, "job.py", steps).returncode == 0
+        assert cli("workload", "probe", "job.py", *on).returncode == 0
+    assert (tmp_path / "state").read_text() == "59"
+    assert len((tmp_path / "log").read_text().split()) == 60
+    assert cli("rank", *on, "--workload", "job.py", "--json").json["estimates"] == 1
+
+
+def test_the_working_directory_is_found_within_a_shell_command():
+    words = ["cd /a/b && x '/a/b' /a/b/c;/a/bc /z/a/b"]
+    assert inputs.relative("/a/b", words) == ["cd . && x '.' ./c;/a/bc /z/a/b"]

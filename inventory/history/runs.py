@@ -57,6 +57,28 @@ def count_runs(history: History, workload: str, outcome: Outcome = Outcome.OK) -
         return {name: count for name, count in rows}
 
 
+def idle_times(history: History, workload: str, cores: int) -> tuple[dict[str, float], float]:
+    """Had the nodes been idle: each one's fastest run, and the share of a run spent computing."""
+    idle_s = runs.c.seconds * (1 - sa.func.coalesce(runs.c.load, 0))
+    good = nodes.c.cluster == history.cluster, runs.c.workload == workload, runs.c.outcome == "ok"
+    fastest = sa.select(nodes.c.name, sa.func.min(idle_s)).select_from(runs.join(nodes))
+    fastest = fastest.where(*good, runs.c.cores == cores).group_by(nodes.c.name)
+    computing = sa.select(sa.func.avg(runs.c.cpu_seconds / idle_s)).select_from(runs.join(nodes))
+    with history.reading() as connection:
+        share = connection.scalar(computing.where(*good, idle_s > 0))
+        found = {name: seconds for name, seconds in connection.execute(fastest)}
+    return found, 1.0 if share is None else min(1.0, share)
+
+
+def retire_estimates(history: History, like: Run, before: float) -> None:
+    """Drop this user's old application probes of a workload, with this size and these cores."""
+    ours = runs.c.node_id.in_(sa.select(nodes.c.id).where(nodes.c.cluster == history.cluster))
+    same = {name: getattr(like, name) for name in ("workload", "outcome", "cores", "input_size")}
+    old = runs.delete().filter_by(**same, login=getpass.getuser()).where(ours, runs.c.time < before)
+    with history.writing() as connection:
+        connection.execute(old)
+
+
 def has_sizes(history: History, workload: str) -> bool:
     query = sa.select(runs.c.id).join(nodes).where(nodes.c.cluster == history.cluster)
     sized = (

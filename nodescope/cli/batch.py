@@ -112,18 +112,27 @@ def _start(
     """With a title the tasks are detached, and their job's number is returned."""
     from nodescope.scheduler.jobs import detached, register
     from nodescope.scheduler.jobs.batch import Batch
+    from nodescope.scheduler.jobs.ledger import State
     from nodescope.scheduler.recorder import Recorder
 
     with ranked(
         setup, order.needs, lambda found, now: order.claims(len(due), found.able, now), bool(title)
     ) as (ranking, _, visits):
         nodes = usable(ranking, visits, failures_follow=True)
+        # Tasks that were running when we were killed have surely ended only on a node that answers.
+        answering = {visit.name for visit in visits if visit.reached}
+        for task in () if order.retry_lost else due:
+            if task.state == State.RUNNING and task.run and task.run.node not in answering:
+                task.state = State.LOST
+                ledger.save([task])
+        if not (due := [task for task in due if order.retry_lost or task.state != State.LOST]):
+            return None, visits
         for visit, _entry in nodes:  # Such as kernels being unsupported, which stops no task.
             visit.error = None
         if title:
             way = [visit.host for visit, _ in nodes], setup.access(), setup.history.location
             entry = register.register(title, ledger.folder, *way)
-            detached.hand_over(entry, order, ledger, due, nodes)
+            detached.hand_over(entry, order, ledger, due, nodes, ranking.claims)
             return entry.id, visits
         recorder = Recorder(setup.history)
         with _progress(len(due)) as tell:

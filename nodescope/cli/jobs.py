@@ -43,6 +43,7 @@ def store_runs(history: "History", runs: Sequence[Run]) -> None:
 
 @contextlib.contextmanager
 def _collector(job: "Detached") -> Iterator["Collector"]:
+    from nodescope.inventory.history.claims import release_claims
     from nodescope.inventory.history.database import History
     from nodescope.scheduler.fleet import Fleet
     from nodescope.scheduler.jobs.detached import Collector
@@ -54,19 +55,25 @@ def _collector(job: "Detached") -> Iterator["Collector"]:
         finally:
             if collector.runs:
                 store_runs(History(job.db), collector.runs)
+            with contextlib.suppress(HistoryError):  # They lapse by themselves in the end.
+                if collector.claims:
+                    release_claims(History(job.db), collector.claims)
 
 
-def _own(job: "Detached", ledger: "Ledger") -> list["Task"]:
-    return [task for task in ledger.tasks.values() if task.job == job.token]
+def _own(job: "Detached", ledger: "Ledger | None") -> list["Task"]:
+    return [task for task in ledger.tasks.values() if task.job == job.token] if ledger else []
 
 
-def _collect(job: "Detached", cancel: bool = False) -> tuple["Ledger", list["Visit"]]:
-    from nodescope.scheduler.jobs.ledger import Ledger, open_ledger
+def _collect(job: "Detached", cancel: bool = False) -> tuple["Ledger | None", list["Visit"]]:
+    from nodescope.scheduler.jobs.ledger import JOURNAL, Ledger, open_ledger
 
-    ledger = Ledger(job.results)
-    if not any(task.away for task in _own(job, ledger)):
-        return ledger, []
-    with _collector(job) as collector, open_ledger(job.results) as ledger:
+    present = (job.results / JOURNAL).exists()
+    if not job.holders():
+        return Ledger(job.results) if present else None, []
+    if not (present or cancel):
+        raise NodescopeError(f"{job.results} is gone. Put it back, or `nodescope cancel {job.id}`.")
+    opened = open_ledger(job.results) if present else contextlib.nullcontext()
+    with _collector(job) as collector, opened as ledger:
         collector.collect(ledger, cancel=cancel)
     return ledger, [visit for visit in collector.visits if visit.reached or visit.error]
 
@@ -115,7 +122,7 @@ def _state(tasks: Sequence["Task"]) -> str:
     return next(s for s in ("running", "interrupted", "lost", "failed", "ok") if s in states)
 
 
-def _report(found: Sequence[tuple["Detached", "Ledger"]], as_json: bool) -> None:
+def _report(found: Sequence[tuple["Detached", "Ledger | None"]], as_json: bool) -> None:
     documents, rows = [], []
     for job, ledger in found:
         tasks = _own(job, ledger)
@@ -123,7 +130,7 @@ def _report(found: Sequence[tuple["Detached", "Ledger"]], as_json: bool) -> None
         documents.append(
             {"job": job.id, "time": format_time(job.time), "command": job.title}
             | {"state": _state(tasks), "results": str(job.results)}
-            | {"tasks": [task_json(ledger, task) for task in tasks]}
+            | {"tasks": [task_json(ledger, task) for task in tasks if ledger]}
         )
         state = tally(tasks) if len(tasks) > 1 else _state(tasks)
         if len(tasks) == len(runs) == 1 and state != "lost":
@@ -135,13 +142,11 @@ def _report(found: Sequence[tuple["Detached", "Ledger"]], as_json: bool) -> None
         output.print_json({"jobs": documents})
     elif rows:
         output.print_table((">job", "started", "nodes", "state", "command"), rows)
-    else:
-        output.warn("No detached jobs. `nodescope run --detach` starts one.")
 
 
 def _each(
     ids: Sequence[int], way: dict[str, Any], cancel: bool = False
-) -> tuple[list[tuple["Detached", "Ledger"]], bool]:
+) -> tuple[list[tuple["Detached", "Ledger | None"]], bool]:
     """Each job with its tasks brought up to date, and whether that went well for all."""
     from nodescope.scheduler.jobs.register import registered
 
@@ -187,13 +192,15 @@ def jobs(
 
     Example: nodescope jobs
     """
-    from nodescope.scheduler.jobs.register import forget, registered
+    from nodescope.scheduler.jobs.register import forget
 
     found, well = _each(ids or (), way)
     _report(found, as_json)
+    if well and not (found or as_json):
+        output.warn("No detached jobs. `nodescope run --detach` starts one.")
     if clear:
-        over = [job for job, ledger in found if _state(_own(job, ledger)) != "running"]
-        over += [job for job in registered(ids or ()) if not job.results.exists()]
+        # A node may never answer again, so a job can be given up by its number.
+        over = [job for job, _ in found if not job.holders() or (len(ids or ()) == 1 and not well)]
         for job in over:
             forget(job)
         output.warn(f"Forgot {plural(len(over), 'job')}.")
@@ -220,7 +227,7 @@ def logs(
     way: dict[str, Any],
     job_id: Annotated[int, Argument(metavar="JOB", show_default=False)],
     number: Annotated[
-        int | None, Option("--task", metavar="N", help="Which of a batch's tasks.")
+        int | None, Option("--task", min=1, metavar="N", help="Which of a batch's tasks.")
     ] = None,
     follow: Annotated[bool, Option("-f", "--follow", help="Go on until it ends.")] = False,
 ) -> None:

@@ -55,7 +55,7 @@ def run(
             way = [chosen.host], setup.access(), setup.history.location
             entry = register.register(task.command, None, *way)
             with open_ledger(entry.results) as ledger:
-                detached.hand_over(entry, order, ledger, [task], [(chosen, first)])
+                detached.hand_over(entry, order, ledger, [task], [(chosen, first)], ranking.claims)
             if task.away:
                 print(entry.id)
                 output.warn(f"See `nodescope jobs`, or `nodescope logs --follow {entry.id}`.")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import sys
 import textwrap
@@ -198,8 +199,8 @@ def study(
         }
 
     runs: list[Run] = []
-    if save and not _saved(save, plan):
-        raise InputError("choose another file for --save.")
+    if save and (save.is_dir() or not os.access(save if save.exists() else save.parent, os.W_OK)):
+        raise InputError(f"cannot write {save}. Choose another file for --save.")
     with Fleet(setup.access()) as fleet:
         with output.progress(len(stations)) as progress:
             known = prepare(fleet, stations, () if suite else scenario.mix, scratch, progress)
@@ -219,7 +220,7 @@ def study(
         for entry in summarise(runs, scenario.policies)
     ]
     final = document() | {"policies": figures}
-    if save:
+    if save and known.suite:
         _saved(save, final)
     if as_json:
         output.print_json(final)
@@ -243,10 +244,10 @@ def _notice(scenario: "Scenario", names: Sequence[str], suite: bool) -> str:
     )
     return (
         f"This will load {fold(names)} for about {length}, and longer "
-        "if a policy lets jobs pile up. In each of "
+        "if the nodes cannot keep up. In each of "
         f"{plural(scenario.runs_per_seed * len(scenario.seeds), 'run')}, "
         f"{plural(scenario.jobs, 'job')} of {work} CPU seconds will arrive about "
-        f"{format_duration(scenario.gap_s)} apart, and keep {busy} cores busy in all."
+        f"{format_duration(scenario.gap_s)} apart, for a mean load of {busy}."
         + owners * bool(kinds)
         + " Each process takes up to 70 MiB of memory, at normal priority."
         + " The io owners keep rewriting a 32 KiB scratch file." * ("io" in kinds)
@@ -306,6 +307,8 @@ def _short(end: float) -> str:
 
 
 def _print_policies(figures: Sequence[dict[str, Any]], runs: Sequence["Run"]) -> None:
+    from nodescope.scheduler.study.policies import BLIND
+
     def cell(found: dict[str, float] | None, percent: bool) -> str:
         if not found:
             return "-"
@@ -323,14 +326,16 @@ def _print_policies(figures: Sequence[dict[str, Any]], runs: Sequence["Run"]) ->
         "completion_s": "completion (s)",
         "completion_ratio": "vs nodescope",
         "utilisation": "utilisation",
-        "owner_slowdown": "slowdown",
+        "owner_slowdown": "owners",
     }
     columns = {key: title for key, title in columns.items() if any(f[key] for f in figures)}
     rows = [[f["policy"], *(cell(f[k], "completion" not in k) for k in columns)] for f in figures]
     output.print_table(["policy", *columns.values()], rows)
-    waits_s = [entry.placing_s for run in runs for entry in run.jobs]
-    wait = format_duration(sum(waits_s) / len(waits_s))
-    print(f"Completion includes about {wait} of reading the load. Slowdown is the owners'.")
+    if waits_s := [job.placing_s for run in runs if run.policy not in BLIND for job in run.jobs]:
+        wait = format_duration(sum(waits_s) / len(waits_s))
+        print(f"Where a policy reads the load, completion includes about {wait} for that.")
+    if "owner_slowdown" in columns:
+        print("The last column is how much the owners were slowed.")
     seeds = len({run.seed for run in runs})
     print(
         f"Means, with 95% intervals over {seeds} seeds."

@@ -41,8 +41,6 @@ app = typer.Typer(
 )
 
 Name = Annotated[str, Argument(metavar="NAME", show_default=False)]
-# These commands need no history, and accept it so that one set of options serves a script.
-IgnoredDb = Annotated[str | None, Option("--db", hidden=True)]
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -73,7 +71,7 @@ def learn(
     cores: options.Cores = 1,
     size: options.Size = None,
     as_json: options.Json = False,
-    db: IgnoredDb = None,
+    db: options.IgnoredDb = None,
 ) -> None:
     """Run a program once on this machine, and find its phases.
 
@@ -126,7 +124,7 @@ def probe(
 
     Example: nodescope workload probe train.py -w 'node[1-8]'
     """
-    from nodescope.inventory.history.runs import record_runs
+    from nodescope.inventory.history.runs import record_runs, retire_estimates
     from nodescope.scheduler import learning
     from nodescope.scheduler.applications import store, trials
 
@@ -155,7 +153,9 @@ def probe(
         _print_estimates(workload, estimates, None if seconds else settings.budget)
     try:
         if estimates:
-            record_runs(setup.history, [e.as_run(workload, v.name) for v, e in estimates.items()])
+            rows = [estimate.as_run(workload, visit.name) for visit, estimate in estimates.items()]
+            retire_estimates(setup.history, rows[0], before=workload.time)
+            record_runs(setup.history, rows)
             learning.refit(setup.history)
     except HistoryError as error:
         output.finish(visits, error)
@@ -166,7 +166,7 @@ def probe(
 def list_(
     name: Annotated[str | None, Argument(metavar="[NAME]", show_default=False)] = None,
     as_json: options.Json = False,
-    db: IgnoredDb = None,
+    db: options.IgnoredDb = None,
 ) -> None:
     """Show the learned programs, or the phases of one.
 
@@ -191,7 +191,7 @@ def list_(
 
 
 @app.command()
-def delete(name: Name, as_json: options.Json = False, db: IgnoredDb = None) -> None:
+def delete(name: Name, as_json: options.Json = False, db: options.IgnoredDb = None) -> None:
     """Remove a learned program's command and captures. Its rows in the history stay.
 
     Example: nodescope workload delete train.py

@@ -93,7 +93,7 @@ def _keep(folder: str, lanes: List[Dict[str, Any]], commands: Iterator[Any]) -> 
                     return
                 _write(f"{folder}{number}.taken")
             result = _run(f"{folder}{number}", dict(lane, argv=argv))
-            cancelled = bool(result["status"]) and os.path.exists(folder + "cancel")
+            cancelled = os.path.exists(folder + "cancel")
             _write(f"{folder}{number}.end", to_json(dict(result, cancelled=cancelled)))
 
     threads = [threading.Thread(target=work, args=(lane,)) for lane in lanes]

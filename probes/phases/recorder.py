@@ -75,7 +75,7 @@ class Recorder:
         # Reading the clock is no part of a call, and adds up over millions of them.
         self._reading_s = min(clock.between(clock.now(), clock.now()).wall_s for _ in range(20))
         self._began = self._left = clock.now()
-        self._captures, self._pid = 0, os.getpid()
+        self._captures, self._pid, self._argv = 0, os.getpid(), [*sys.argv]
 
     def __call__(self, marked: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if not self._timing.acquire(blocking=False):
@@ -158,6 +158,7 @@ class Recorder:
         main = sys.modules["__main__"]
         record = {
             "python": sys.executable,
+            "argv": self._argv,
             "package": getattr(main, "__package__", None),
             "sources": {name: path for name in list(sys.modules) if (path := source_of(name))},
             "totals": self._totals,

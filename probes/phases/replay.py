@@ -13,7 +13,7 @@ import sys
 import time
 from typing import Any, Dict, List, Optional
 
-from nodescope.probes.phases import clock
+from nodescope.probes.phases import clock, fence
 from nodescope.probes.phases.program import Script, module_named
 
 PLAN, RESULT = ".nodescope/plan.json", ".nodescope/result.json"
@@ -90,6 +90,8 @@ class _Replay:
 
     def run(self) -> Dict[str, Any]:
         plan, script = self._plan, None
+        sys.argv = plan["argv"]  # The script may parse them as it loads.
+        fence.put_up(self._folder)
         if plan["script"]:
             script = Script(os.path.join(self._folder, plan["script"]), plan["package"])
             sys.modules["nodescope_launcher"] = sys.modules["__main__"]  # Keeps its globals alive.

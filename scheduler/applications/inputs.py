@@ -72,5 +72,5 @@ def snapshot(folder: Path, names: Sequence[str], copy: Path, most_bytes: int) ->
 
 def relative(folder: str, argv: Sequence[str]) -> list[str]:
     """Paths into the folder lead into the scratch folder, so a slice spoils no real output."""
-    prefix = re.compile(rf"(?<![\w./-]){re.escape(folder)}(?=/|$)")
+    prefix = re.compile(rf"(?<![\w./-]){re.escape(folder)}(?![\w.+@~-])")
     return [prefix.sub(".", word) for word in argv] if folder != "/" else list(argv)

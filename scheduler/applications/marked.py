@@ -24,7 +24,10 @@ from nodescope.probes.phases.recorder import SETTINGS, Tally
 from nodescope.scheduler.applications import here
 from nodescope.scheduler.applications.store import Phase, Workload
 
-STAND_IN = ("__init__.py", *(f"probes/phases/{n}.py" for n in ("clock", "program", "replay")))
+STAND_IN = (
+    "__init__.py",
+    *(f"probes/phases/{n}.py" for n in ("clock", "fence", "program", "replay")),
+)
 LAUNCH = (
     "import os,sys;f=os.getcwd();sys.path[:0]=[f+'/.nodescope',f];"
     "from nodescope.probes.phases.replay import main;main(f)"
@@ -126,6 +129,7 @@ def read_record(workload: Workload, run: here.Finished, records: Path, bundle: P
         phases=sorted(phases, key=lambda phase: -phase.seconds),
         pythons=[*typed, record["python"]],
         script=_copy_sources(record, bundle),
+        script_argv=record["argv"],
         package=record["package"],
         asleep_s=max(0.0, outside_s - outside_cpu_s),
     )
@@ -135,6 +139,7 @@ def plan_for(workload: Workload, budget: float, least_s: float, most_s: float) -
     phases = [phase for phase in workload.phases if phase.capture]
     return {
         "script": workload.script,
+        "argv": workload.script_argv,
         "package": workload.package,
         "phases": [{"name": p.name, "capture": p.capture, "repeats": p.repeats} for p in phases],
         "budget": budget * workload.seconds / sum(phase.seconds for phase in phases),
@@ -163,7 +168,8 @@ def _replay_here(workload: Workload, phase: Phase, bundle: Path) -> Mapping[str,
 def _check(workload: Workload, phase: Phase, bundle: Path) -> Phase:
     result = _replay_here(workload, phase, bundle)
     if "error" in result:
-        trouble = printable(f"its replay fails: {result['error']}")
+        hint = ". Name what it reads with --input" * ("FileNotFoundError" in result["error"])
+        trouble = printable(f"its replay fails: {result['error']}") + hint
     else:
         (timed,) = result["phases"]
         replay_s = max(1e-6, (timed["computing_s"] + timed["asleep_s"]) / timed["calls"])

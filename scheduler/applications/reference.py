@@ -39,8 +39,17 @@ def _from_progress(workload: Workload, pattern: str) -> Workload:
         Phase(f"steps {first:.10g} to {last:.10g}", end_s - start_s, last - first)
         for (first, start_s), (last, end_s) in pairwise(knots)
     ]
+    job = workload.job
+    # Variables that lead to programs and libraries must go on leading to the real ones.
+    env = {
+        name: value
+        if re.search("(PATH|HOME|PREFIX|ENV)$", name)
+        else inputs.relative(job.folder, [value])[0]
+        for name, value in job.env.items()
+    }
     return replace(
         workload,
+        job=replace(job, env=env),
         argv=inputs.relative(workload.job.folder, workload.argv),
         seconds=finished.own_s,
         phases=phases,

@@ -51,6 +51,7 @@ class Workload:
     # Where its functions are marked:
     pythons: list[str] = field(default_factory=list)  # In order of preference.
     script: str | None = None
+    script_argv: list[str] = field(default_factory=list)
     package: str | None = None
     asleep_s: float = 0  # Outside the phases. A faster node does not shorten it.
 

@@ -6,7 +6,7 @@ import json
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +30,7 @@ def hand_over(
     ledger: Ledger,
     tasks: Sequence[Task],
     nodes: Sequence[tuple[Visit, Ranked]],
+    claims: Mapping[str, int],
 ) -> None:
     """Give each node its whole queue. What a node refuses goes to the others."""
     while tasks and (usable := [(visit, entry) for visit, entry in nodes if not visit.error]):
@@ -39,6 +40,8 @@ def hand_over(
             queues[slots[index].node].append((task, slots[index].seconds))
             lanes[slots[index].node].add(index)
         for visit, entry in usable:
+            if queues[visit.name]:
+                job.hold(visit.name, claims.get(visit.name))
             for task, seconds in queues[visit.name]:
                 ledger.clear_output(task.number)
                 task.state, task.job = State.QUEUED, job.token
@@ -74,17 +77,25 @@ class Collector:
         self._visits = {host.name: Visit(host) for host in job.hosts}
         self._saving = threading.Lock()
         self.runs: list[Run] = []  # That were found to have ended.
+        self.claims: list[int] = []  # That have become void.
 
     @property
     def visits(self) -> list[Visit]:
         return list(self._visits.values())
 
     def collect(
-        self, ledger: Ledger, cancel: bool = False, withdraw: bool = False, live: bool = False
+        self,
+        ledger: Ledger | None,
+        cancel: bool = False,
+        withdraw: bool = False,
+        live: bool = False,
     ) -> None:
-        """`withdraw` takes back what has not started, and `live` fetches unfinished output too."""
+        """`withdraw` takes back what has not started, and `live` fetches unfinished output too.
+
+        A node whose tasks the ledger has given up on, or that has no ledger, is cancelled.
+        """
         away = defaultdict(list)
-        for task in ledger.tasks.values():
+        for task in ledger.tasks.values() if ledger else ():
             if task.away and task.job == self._job.token and task.run:
                 away[task.run.node].append(task)
 
@@ -93,18 +104,22 @@ class Collector:
             with visit.guarded(), untrusted("job status"):
                 if not visit.reached:
                     self._fleet.arrive(visit, gpus=False)
-                if cancel:
+                if cancel or not tasks:
                     visit.call("spool.cancel", name=name)
                 if withdraw:
                     visit.call("spool.withdraw", SLOW_S, name=name)
                 found = visit.call("spool.status", SLOW_S, name=name)
                 for task in tasks:
+                    assert ledger
                     self._update(ledger, visit, task, found, live)
                 done = [task.number for task in tasks if not task.away]
                 whole = not any(task.away for task in tasks)
                 visit.call("spool.discard", SLOW_S, name=name, numbers=done, whole=whole)
+                if whole:
+                    self.claims += self._job.let_go(visit.name)
 
-        in_parallel(one, [visit for visit in self.visits if visit.name in away and not visit.error])
+        held = {*away, *self._job.holders()}
+        in_parallel(one, [visit for visit in self.visits if visit.name in held and not visit.error])
 
     def _update(self, ledger: Ledger, visit: Visit, task: Task, found: Any, live: bool) -> None:
         assert task.run

@@ -16,8 +16,9 @@ def ended(run: Run, reply: Mapping[str, Any], interrupted: bool = False) -> Run:
         status = 128 - status if status < 0 else status
         load = run.load
         if reply["ran_s"]:  # Otherwise the load that we saw beforehand has to do.
-            ran_s = number(reply["ran_s"])
-            got = ran_s / (ran_s + number(reply["waited_s"]))
+            # Short-lived children are missed, and are taken to have waited like the others.
+            waited_s = number(reply["waited_s"]) * max(1, cpu_seconds / number(reply["ran_s"]))
+            got = 1 - waited_s / max(seconds, cpu_seconds + waited_s)
             # Threads beyond the cores asked for wait for each other, and not for the node.
             load = as_load(max(got, cpu_seconds / (seconds * run.cores)))
     outcome = Outcome.INTERRUPTED if interrupted else Outcome.FAILED if status else Outcome.OK

@@ -1,5 +1,6 @@
 """The user's detached jobs, kept in their own folder since they hold commands."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -32,6 +33,25 @@ class Detached:
 
     def spool(self, node: str) -> str:
         return f"{self.token}-{node}"  # Nodes may share a home.
+
+    def _mark(self, node: str) -> Path:
+        return _root() / str(self.id) / f"on-{node}"
+
+    def holders(self) -> list[str]:
+        """The nodes where it may still have a process or a folder."""
+        return [host.name for host in self.hosts if self._mark(host.name).exists()]
+
+    def hold(self, node: str, claim: int | None) -> None:
+        with explained(_root()):
+            self._mark(node).write_text(str(claim or ""))
+
+    def let_go(self, node: str) -> list[int]:
+        """Returns its claims on that node."""
+        with explained(_root()), contextlib.suppress(FileNotFoundError):
+            claims = self._mark(node).read_text().split()
+            self._mark(node).unlink()
+            return list(map(int, claims))
+        return []
 
 
 def _root() -> Path:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import groupby
 from pathlib import Path
 
 from nodescope.inventory.errors import InputError, printable
@@ -11,6 +12,9 @@ from nodescope.scheduler.profiles import workload_name
 MAX_BYTES = 64 << 20
 MAX_TASKS = 100_000
 MAX_COMMAND_BYTES = 128_000  # Linux passes no longer word to a shell.
+PREPARING = {"cd", "source", ".", "module", "ml", "export", "set", "ulimit", "umask", "echo"}
+PREPARING |= {"mkdir", "cp", "mv", "rm", "ln", "touch", "test", "[", "cat", "zcat"}
+_SEPARATOR = re.compile(r"[;&|()]+|[{}]")
 
 
 def read_commands(path: Path) -> list[str]:
@@ -18,10 +22,10 @@ def read_commands(path: Path) -> list[str]:
     for line, text in enumerate([*read_text(path, MAX_BYTES).split("\n"), ""], 1):
         if not unfinished and text.lstrip().startswith("#"):
             continue
-        if (len(text) - len(text.rstrip("\\"))) % 2:
-            unfinished += text[:-1]
+        unfinished += text + "\n"
+        if (len(text) - len(text.rstrip("\\"))) % 2:  # The shell joins the lines.
             continue
-        command, unfinished = (unfinished + text).strip(), ""
+        command, unfinished = unfinished.strip(), ""
         if len(command.encode()) > MAX_COMMAND_BYTES:
             raise mistake(path, line, f"a command may have up to {MAX_COMMAND_BYTES:,} bytes.")
         if command:
@@ -34,10 +38,14 @@ def read_commands(path: Path) -> list[str]:
 
 
 def program_of(command: str) -> str:
-    """The workload that a shell command is recorded under."""
-    rest = re.sub(r"^(cd\s[^;&]*(&&|;)\s*)+", "", command[:1000])
+    """The workload that a shell command is recorded under: its first program that does work."""
+    lexer = shlex.shlex(command[:2000].replace("\\\n", ""), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
     try:
-        words = shlex.split(rest)
+        words = list(lexer)
     except ValueError:
-        words = rest.split()
-    return printable(workload_name(["env", *words])).strip(";&") or "command"
+        words = command[:2000].split()
+    steps = [[*step] for apart, step in groupby(words, _SEPARATOR.fullmatch) if not apart]
+    work = [step for step in steps if step[0] not in PREPARING and "activate" not in step[:2]]
+    names = (workload_name(["env", *step]) for step in [*work, *steps])
+    return printable(next((name for name in names if name != "env"), "")) or "command"
