@@ -111,6 +111,7 @@ class Burst:
     warmup: tuple[Sample, ...] = ()
     samples: tuple[Sample, ...] = ()
     stepped: bool = False  # Whether `time` is a step number.
+    valid_s: float | None = None  # How long it stays the latest value, if a watcher says.
 
     @property
     def wrong(self) -> bool:

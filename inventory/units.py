@@ -45,6 +45,14 @@ def parse_duration(text: str) -> float:
     raise InputError(f"cannot read the duration {text!r}. Try 90s, 10m, 1h30m or 01:30:00.")
 
 
+def parse_percent(text: str, what: str) -> float:
+    """A share above 0 and up to 1, from 2 or 2%."""
+    match = re.fullmatch(rf"{_NUMBER}\s*%?", text.strip().replace(",", "."))
+    if not match or not 0.001 <= float(match[1]) <= 100:
+        raise InputError(f"{what} must be a percentage from 0.001 to 100, as in 2%.")
+    return float(match[1]) / 100
+
+
 def format_duration(seconds: float) -> str:
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:

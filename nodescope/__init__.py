@@ -12,22 +12,34 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, TypeVar
+    from typing import Any, TypeVar, overload
 
     _Function = TypeVar("_Function", bound=Callable[..., Any])
     # Given the marked function, its arguments and its keywords, it makes the call.
     _Recorder = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 _recorder: "_Recorder | None" = None
-_RECORD_IN = "NODESCOPE_RECORD_IN"
+_RECORD_IN, _WATCHED_AT = "NODESCOPE_RECORD_IN", "NODESCOPE_WATCHED_AT"
 _SUSPENDS = 0x20 | 0x80 | 0x200  # The code flags of generators, coroutines and async generators.
 
+if TYPE_CHECKING:
 
-def phase(function: "_Function") -> "_Function":
-    """Mark a function that the program calls again and again, for `nodescope workload learn`."""
+    @overload
+    def phase(function: _Function) -> _Function: ...
+    @overload
+    def phase(*, size: Callable[..., float]) -> Callable[[_Function], _Function]: ...
+
+
+def phase(function: "Any" = None, *, size: "Callable[..., float] | None" = None) -> "Any":
+    """Mark a function that the program calls again and again, for `nodescope workload`.
+
+    `size` is given a call's arguments, and returns the size of its input.
+    """
     import functools
     import os
 
+    if function is None:
+        return functools.partial(phase, size=size)
     if not callable(function) or isinstance(function, (staticmethod, type)):
         raise TypeError("@phase marks a function, and goes below @staticmethod or @classmethod")
     if getattr(getattr(function, "__code__", None), "co_flags", 0) & _SUSPENDS:
@@ -36,6 +48,10 @@ def phase(function: "_Function") -> "_Function":
         from nodescope.probes.phases.recorder import install
 
         install(os.environ[_RECORD_IN])
+    elif _recorder is None and _WATCHED_AT in os.environ:
+        from nodescope.probes.phases import live
+
+        live.install(os.environ[_WATCHED_AT])
 
     @functools.wraps(function)
     def marked(*args: "Any", **keywords: "Any") -> "Any":
@@ -43,4 +59,5 @@ def phase(function: "_Function") -> "_Function":
             return function(*args, **keywords)
         return _recorder(marked, args, keywords)
 
-    return marked  # type: ignore[return-value]
+    marked._nodescope_size = size  # type: ignore[attr-defined]
+    return marked

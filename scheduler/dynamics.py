@@ -50,7 +50,7 @@ def build_tree(history: History, traces: Sequence[Trace], at: Moment, raw: bool 
 
 
 def _probe(trace: Trace) -> Entity:
-    right = ~np.isnan(trace.delivered)
+    right = ~np.isnan(trace.delivered) & ~trace.extra  # Those crowd around dips.
     trace = replace(trace, times=trace.times[right], quiet=trace.quiet[right])
     speeds = trace.rates(trace.delivered[right])
     bands = [

@@ -36,6 +36,8 @@ class Visit:
     facts: Facts = field(init=False, repr=False)
     load: Load = field(init=False)
     reached: bool = False
+    recalled: bool = False  # Its load or its error comes from a watcher.
+    watched: frozenset[str] = frozenset()  # The probes that its watcher takes.
     error: NodeError | None = None
     time: float = field(default_factory=time.time)
     bursts: list[Burst] = field(default_factory=list)
@@ -120,11 +122,14 @@ class Fleet:
         """Start the agent, and read the node's facts and load. Asking for GPUs can take seconds."""
         visit.agent = Agent.start(self._connector, visit.host)
         self._agents.add(visit.agent)
-        with untrusted("facts"):
-            visit.facts = parse_facts(visit.call("facts.fetch", gpus=gpus))
+        self.describe(visit, gpus)
         visit.look()
         visit.reached = True
         visit.notes += filter(None, [visit.facts.gpu_trouble])
+
+    def describe(self, visit: Visit, gpus: bool) -> None:
+        with untrusted("facts"):
+            visit.facts = parse_facts(visit.call("facts.fetch", gpus=gpus))
 
     def feel(self, visit: Visit) -> None:
         """Where counters show rivals, try for ourselves what share a thread gets beside them."""
@@ -140,7 +145,9 @@ class Fleet:
             agent.close()
 
     @contextlib.contextmanager
-    def turn(self, visits: Sequence[Visit]) -> Iterator[None]:
+    def turn(
+        self, visits: Sequence[Visit], wait_s: float = TURN_WAIT_S, fatal: bool = True
+    ) -> Iterator[None]:
         """Have these nodes to ourselves, among this command's probes and other users' too."""
         # Two names with the same addresses share one lock. One order for all prevents deadlock.
         locks = {
@@ -149,10 +156,11 @@ class Fleet:
         }
         with self.kernel_turn(visits), contextlib.ExitStack() as held:
             for visit in map(locks.__getitem__, sorted(locks)):
-                if not visit.call("turn.take", TURN_WAIT_S + 15, wait_s=TURN_WAIT_S):
-                    cause = f"another probe kept the node for {TURN_WAIT_S} s"
-                    visit.error = NodeError("occupied", cause, "Try again later.")
-                    raise visit.error
+                if not visit.call("turn.take", wait_s + 15, wait_s=wait_s):
+                    cause = f"another probe kept the node for {wait_s} s"
+                    error = NodeError("occupied", cause, "Try again later.")
+                    visit.error = error if fatal else None
+                    raise error
                 held.callback(_give_back, visit)
             for visit in visits:
                 visit.look()  # An earlier look may have seen the probe that we waited for.

@@ -62,12 +62,13 @@ class Measurement:
     target: Target
     seconds: float
     around: Sequence[Load]  # Of each node that takes part, just before.
+    window: float | None = None  # Where only capacity is wanted.
 
     @property
     def window_s(self) -> float:
         # A quota pauses a thread and does not slow it, so a sample must span its period.
         periods = (load.period_s or 0 for load in self.around)
-        return max(WINDOW_S, *periods, self.seconds / MAX_SAMPLES)
+        return self.window or max(WINDOW_S, *periods, self.seconds / MAX_SAMPLES)
 
     @property
     def warmups(self) -> int:
@@ -89,6 +90,7 @@ class Measurement:
             "state": state,
             "bytes": self.task.thread_bytes,
             "huge": probe.arrays > 0,
+            "loops": self.task.loops,
             "modes": probe.modes,
             "waits": probe.group == "network",
             "window_s": self.window_s,
@@ -163,7 +165,7 @@ def _together(threads: Sequence[Sample]) -> Sample:
     return Sample(work, work / delivered, work / capacity)
 
 
-def measure(visit: Visit, task: Task, seconds: float) -> Burst:
-    job = Measurement(task, target_of(visit.facts), seconds, [visit.load])
+def measure(visit: Visit, task: Task, seconds: float, window_s: float | None = None) -> Burst:
+    job = Measurement(task, target_of(visit.facts), seconds, [visit.load], window_s)
     op = "measure.between_cores" if task.probe.partner else "measure.parallel"
     return job.burst(job.key(), visit.call(op, job.timeout_s, spec=job.spec(), cpus=task.cpus))

@@ -54,7 +54,7 @@ def probe_pair(
         try:
             for probe, length_s in seconds.items():
                 if not (source.error or peer.error):
-                    source.bursts.append(_measure(source, peer, probe, length_s, interface))
+                    source.bursts.append(measure_link(source, peer, probe, length_s, interface))
         except NodeError as error:  # A node that was itself lost has its `error` by now.
             if not source.error:
                 cause = f"{peer.name} was lost" if peer.error else error.cause
@@ -79,7 +79,7 @@ def _connect(source: Visit, peer: Visit, interface: str | None) -> str:
     return next((i.name for i in source.facts.interfaces if used in i.addresses), "")
 
 
-def _measure(
+def measure_link(
     source: Visit, peer: Visit, probe: Probe, seconds: float, interface: str | None
 ) -> Burst:
     used = _connect(source, peer, interface)

@@ -5,8 +5,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from nodescope.inventory.gpus import Gpu
+from nodescope.inventory.load import Load
 from nodescope.inventory.units import format_size, plural
 from nodescope.scheduler.fleet import Fleet, Visit, in_parallel
+
+FRESH_S = 30  # A watcher's look serves in place of our own for so long.
 
 # What people type, and what Linux calls it.
 ARCHES = {"amd64": "x86_64", "x86": "x86_64", "x64": "x86_64", "arm64": "aarch64", "arm": "aarch64"}
@@ -50,14 +53,20 @@ def unmet(needs: Needs, visit: Visit) -> str | None:
     if (roomy := sum((gpu.free_bytes or 0) >= needs.gpu_bytes for gpu in gpus)) < needs.gpus:
         size = format_size(needs.gpu_bytes)
         return f"needs {size} free on {needs.gpus} of its GPUs, and has that on {roomy}"
+    if reason := lacks_room(needs, load):
+        return reason
+    if needs.folder and not visit.call("facts.has_folder", path=needs.folder):
+        return f"lacks the working directory {needs.folder}; name another with --chdir"
+    return None
+
+
+def lacks_room(needs: Needs, load: Load) -> str | None:
     if load.threads < needs.cores:
         limit = f"a quota of {load.quota:.2g}" if load.threads < load.cpus else f"only {load.cpus}"
         return f"needs {needs.cores} cores and has {limit}"
     if load.free_bytes < needs.memory_bytes:
         free = format_size(load.free_bytes)
         return f"needs {format_size(needs.memory_bytes)} of memory and has {free} free"
-    if needs.folder and not visit.call("facts.has_folder", path=needs.folder):
-        return f"lacks the working directory {needs.folder}; name another with --chdir"
     return None
 
 
@@ -89,5 +98,5 @@ def look_around(
             else:
                 fleet.feel(visit)
 
-    in_parallel(look, visits, meanwhile)
+    in_parallel(look, [visit for visit in visits if not visit.recalled], meanwhile)
     return unfit

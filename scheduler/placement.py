@@ -87,7 +87,7 @@ class Placement:
         Other commands count what is taken for `hold_s`, or else until released or long overdue.
         """
         needs, ranking = self._needs, Ranking(self._needs, self._profile)
-        self._recorder.sightings(visits)
+        self._recorder.sightings(visit for visit in visits if not visit.recalled)
         main = main_names(self._history)
         fit = [visit for visit in visits if not visit.error and visit.name not in unfit]
         if choice_of_links := 1 < needs.nodes < len(fit):
@@ -124,7 +124,7 @@ class Placement:
         trends = forecast.trends(forecast.read_past(self._history, time.time()), loads, duration_s)
         names = [candidate.name for candidate in candidates.values()]
         links = teams.read_links(self._history, names, time.time()) if choice_of_links else None
-        gpus = {visit.name: visit.facts.gpus or () for visit in fit}
+        gpus = {visit.name: visit.facts.gpus or () if needs.gpus else () for visit in fit}
 
         def decide(placed: Mapping[str, Sequence[Placed]], now: float) -> None:
             ready = []
@@ -140,9 +140,9 @@ class Placement:
                     ranking.nodes, needs.nodes, links, talk or teams.USUAL_TALK
                 )
 
-        looked = min((candidate.time for candidate in candidates.values()), default=time.time())
-        with self._recorder.tolerant(), open_claims(self._history, looked, bool(taking)) as claims:
-            decide(claims.placed, now := time.time())
+        looks = {node: candidate.time for node, candidate in candidates.items()}
+        with self._recorder.tolerant(), open_claims(self._history, bool(taking)) as claims:
+            decide(claims.placed(looks), now := time.time())
             for name, job in taking(ranking, now).items() if taking else ():
                 lasts_s = hold_s or max(GPU_CLAIM_S, 2 * (job.due - now))
                 self._claims[name] = claims.add(name, job, now + lasts_s)
@@ -201,8 +201,10 @@ class Placement:
         return [
             PROBES[name]
             for name in self._wanted
+            # What a watcher will soon measure is not worth a connection.
+            if not (name in visit.watched and known and self._needs.cores == 1)
             if (speed := known.get(name)) is None
-            or (free and not speed.quiet and speed.time < crowded_before)
+            or (free and not visit.recalled and not speed.quiet and speed.time < crowded_before)
         ]
 
     def _predict(self, candidates: dict[str, Candidate], ranking: Ranking) -> None:

@@ -29,6 +29,7 @@ class Task:
     shape: Shape = SMALL
     scope: str = ""
     note: str = ""
+    loops: int = 0  # For each call. By default the node finds a good number.
 
     @property
     def thread_bytes(self) -> int:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import node_id, node_ids
-from nodescope.inventory.history.schema import bursts, nodes, series
+from nodescope.inventory.history.schema import USUALLY_VALID_S, bursts, failures, nodes, series
 from nodescope.inventory.records import (
     SAMPLE,
     Burst,
@@ -44,10 +44,11 @@ def record_bursts(history: History, seen: Sighting, new: Iterable[Burst], swings
                 }
                 found = connection.scalar(series.insert().returning(series.c.id), row)
             connection.execute(bursts.insert(), {"series_id": found, **_burst_row(burst)})
-            recent = _JOINED.where(series.c.id == found).order_by(bursts.c.time.desc())
+            regular = series.c.id == found, bursts.c.reason != Reason.CONFIRMING
+            recent = _JOINED.where(*regular).order_by(bursts.c.time.desc())
             rows = connection.execute(recent.limit(RECENT_BURSTS)).all()
-            swing = swings([_burst(row) for row in reversed(rows)])
-            state = {"time": burst.time, "capacity": burst.capacity}
+            swing = swings([burst_of(row) for row in reversed(rows)])
+            state = {"time": burst.time, "capacity": burst.capacity, "valid_s": burst.valid_s}
             if burst.quiet and not burst.wrong:
                 state |= {"quiet_time": burst.time, "quiet_capacity": burst.capacity}
             update = series.update().where(series.c.id == found)
@@ -70,7 +71,7 @@ _JOINED = sa.select(
 ).select_from(bursts.join(series).join(nodes))
 
 
-def _burst(row: Any) -> Burst:
+def burst_of(row: Any) -> Burst:
     samples = tuple(map(Sample._make, SAMPLE.iter_unpack(row.samples or b"")))
     return Burst(
         SeriesKey(*row[: len(_KEY)]),
@@ -92,7 +93,7 @@ def _burst(row: Any) -> Burst:
 
 def read_bursts(history: History, *choice: Any) -> Iterator[tuple[str, Burst]]:
     """As `read_rows`, with each burst beside its node's name."""
-    return ((row.name, _burst(row)) for row in read_rows(history, *choice))
+    return ((row.name, burst_of(row)) for row in read_rows(history, *choice))
 
 
 def stored_probes(history: History) -> Sequence[str]:
@@ -114,8 +115,9 @@ def read_rows(
     probes: Collection[str] | None = None,
     since: Moment | None = None,
     until: Moment | None = None,
+    ids: tuple[int, int] = (0, 2**62),
 ) -> Iterator[Any]:
-    """Bursts with their series and nodes, in the order stored.
+    """Bursts with their series and nodes, in the order stored: after one id, and up to another.
 
     Read a page at a time, so that a slow consumer never holds the lock against writers.
     """
@@ -123,10 +125,10 @@ def read_rows(
     if names is not None:
         with history.reading() as connection:
             known = node_ids(connection, history.cluster)
-        ids = [known[name] for name in names if name in known]
+        chosen = [known[name] for name in names if name in known]
         query = query.where(
             # The sum keeps SQLite from starting at the nodes, and sorting for every page.
-            (series.c.node_id + 0).in_(sa.bindparam("ids", ids, literal_execute=True))
+            (series.c.node_id + 0).in_(sa.bindparam("ids", chosen, literal_execute=True))
         )
     if probes is not None:
         query = query.where(series.c.probe.in_(probes))
@@ -135,7 +137,7 @@ def read_rows(
             step, date = (moment.limit(stepped, sign * 1e300) for stepped in (True, False))
             limit = sa.case((series.c.stepped, step), else_=date)
             query = query.where(bursts.c.time <= limit if sign > 0 else bursts.c.time >= limit)
-    last = 0
+    last, query = ids[0], query.where(bursts.c.id <= ids[1])
     while True:
         with history.reading() as connection:
             rows = connection.execute(query.where(bursts.c.id > last)).all()
@@ -143,6 +145,33 @@ def read_rows(
         if len(rows) < PAGE_ROWS:
             return
         last = rows[-1].id
+
+
+def last_id(history: History) -> int:
+    with history.reading() as connection:
+        return connection.scalar(sa.select(sa.func.max(bursts.c.id))) or 0
+
+
+def read_latest(
+    history: History, now: float, max_age_s: float | None
+) -> Iterator[tuple[Any, bool]]:
+    """Each series' last row, and whether it still holds. None does on a node that has gone."""
+    other = bursts.alias()
+    newest = sa.select(other.c.id).where(other.c.series_id == series.c.id)
+    newest = newest.order_by(other.c.time.desc(), other.c.id.desc()).limit(1).correlate(series)
+    failed = sa.select(sa.func.max(failures.c.time)).where(failures.c.node_id == nodes.c.id)
+    query = _JOINED.add_columns(
+        series.c.valid_s,
+        nodes.c.seen_time,
+        failed.correlate(nodes).scalar_subquery().label("failed"),
+    )
+    query = query.where(nodes.c.cluster == history.cluster, bursts.c.id == newest.scalar_subquery())
+    with history.reading() as connection:
+        rows = connection.execute(query.order_by(nodes.c.id, series.c.id)).all()
+    for row in rows:
+        fresh = now - row.time < (max_age_s or row.valid_s or USUALLY_VALID_S)
+        silent = (row.failed or 0) > max(row.time, row.seen_time or 0)
+        yield row, row.stepped or (fresh and not silent)
 
 
 def latest_states(history: History, probes: Collection[str]) -> dict[str, list[Latest]]:

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, fields
 
 import sqlalchemy as sa
@@ -18,13 +18,18 @@ _PLAIN = [field.name for field in fields(Placed) if field.name != "gpus"]
 
 
 class Claims:
-    def __init__(self, connection: sa.Connection, cluster: str, since: float) -> None:
+    def __init__(self, connection: sa.Connection, cluster: str) -> None:
         self._connection, self._cluster = connection, cluster
-        query = sa.select(nodes.c.name, claims).join(nodes).where(nodes.c.cluster == cluster)
-        self.placed: dict[str, list[Placed]] = defaultdict(list)  # By each node's main name.
-        for row in connection.execute(query.where(claims.c.until > since)):
-            gpus = tuple(map(int, row.gpus.split()))
-            self.placed[row.name].append(Placed(**{n: getattr(row, n) for n in _PLAIN}, gpus=gpus))
+
+    def placed(self, looks: Mapping[str, float]) -> dict[str, list[Placed]]:
+        """By each node's main name: those that had not lapsed when it was looked at."""
+        query = sa.select(nodes.c.name, claims).join(nodes).where(nodes.c.cluster == self._cluster)
+        found = defaultdict(list)
+        for row in self._connection.execute(query):
+            if row.until > looks.get(row.name, row.until):
+                gpus = tuple(map(int, row.gpus.split()))
+                found[row.name].append(Placed(**{n: getattr(row, n) for n in _PLAIN}, gpus=gpus))
+        return found
 
     def add(self, node: str, job: Placed, until: float) -> int:
         self._connection.execute(claims.delete().where(claims.c.until < time.time() - KEPT_S))
@@ -34,10 +39,10 @@ class Claims:
 
 
 @contextlib.contextmanager
-def open_claims(history: History, since: float, adding: bool) -> Iterator[Claims]:
-    """Those that still held at `since`. While adding, nobody else can, so use no other history."""
+def open_claims(history: History, adding: bool) -> Iterator[Claims]:
+    """While we are adding, nobody else can. Read nothing else from the history meanwhile."""
     with history.writing() if adding else history.reading() as connection:
-        yield Claims(connection, history.cluster, since)
+        yield Claims(connection, history.cluster)
 
 
 def release_claims(history: History, ids: Iterable[int]) -> None:

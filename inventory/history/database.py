@@ -3,27 +3,16 @@
 import contextlib
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from nodescope.inventory.errors import HistoryError, InputError
-from nodescope.inventory.folders import data_folder
 from nodescope.inventory.history import schema
+from nodescope.inventory.history.location import path_of
 
 LOCK_WAIT_S = 30
 DEFAULT_CLUSTER = "default"
-
-
-def _path(location: str | None) -> Path:
-    if not location:
-        return data_folder() / "history.db"
-    if location.startswith("sqlite:///"):
-        return Path(location.removeprefix("sqlite:///"))
-    if "://" in location:  # The rest may hold a password.
-        raise InputError(f"--db takes a path or a sqlite:/// URL, not {location.split(':')[0]}://.")
-    return Path(location).expanduser()
 
 
 class History:
@@ -34,7 +23,7 @@ class History:
         self._name = location or "the history"
         self._lock = threading.RLock()  # Threads queue here, which is fairer than SQLite's polling.
         with self._explained():
-            path = self.path = _path(location)
+            path = self.path = path_of(location)
             self._name, self.location = str(path), str(path.absolute())
             path.parent.mkdir(parents=True, exist_ok=True)
         # The journal stays in its default mode, because WAL fails on NFS.

@@ -17,6 +17,7 @@ from nodescope.inventory.history.schema import (
     models,
     nodes,
     series,
+    watches,
 )
 from nodescope.inventory.load import Load
 from nodescope.inventory.records import Sighting
@@ -129,6 +130,8 @@ def forget_nodes(history: History, names: Iterable[str]) -> None:
                 series.c.peer.in_(its_names),
                 series.c.node_id.in_(sa.select(nodes.c.id).where(ours)),
             )
+            idle = watches.c.cluster == history.cluster, watches.c.owner.is_(None)
+            connection.execute(watches.delete().where(*idle, watches.c.name.in_(its_names)))
             connection.execute(series.delete().where(*links))
             connection.execute(nodes.delete().where(ours, nodes.c.name == name))
         connection.execute(models.delete().where(models.c.cluster == history.cluster))

@@ -18,6 +18,7 @@ from sqlalchemy import (
 )
 
 VERSION = 1
+USUALLY_VALID_S = 86400  # For a latest value whose series has no `valid_s`.
 metadata = MetaData()
 
 _Id = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers only INTEGER keys by itself.
@@ -80,7 +81,7 @@ series = Table(
     *_required(BigInteger, "kernel_version", "size_bytes", "threads"),
     *_required(Boolean, "higher_is_better", "stepped"),
     # The latest state, kept here so that ranking reads one row a series.
-    *_optional(Double, "time", "capacity", "quiet_time", "quiet_capacity"),
+    *_optional(Double, "time", "capacity", "quiet_time", "quiet_capacity", "valid_s"),
     *_optional(Text, "swings"),
     UniqueConstraint("node_id", *KEY_COLUMNS),
 )
@@ -156,6 +157,15 @@ claims = Table(
     *_required(Double, "start", "due", "until", "work_s", "others"),
     *_required(Text, "gpus"),
     sqlite_autoincrement=True,  # A late release must not hit another's claim.
+)
+
+watches = Table(
+    "watches",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("name", Text, primary_key=True),  # Not a node's id, since it may never have answered.
+    *_required(Double, "time"),
+    *_optional(Text, "owner", "look", "document"),
 )
 
 models = Table(

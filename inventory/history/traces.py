@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.schema import bursts, nodes, series
-from nodescope.inventory.records import SAMPLE, Moment, SeriesKey
+from nodescope.inventory.records import SAMPLE, Moment, Reason, SeriesKey
 
 Floats = NDArray[np.float64]
 
@@ -29,6 +29,7 @@ class Trace:
     delivered: Floats
     quiet: NDArray[np.bool_]
     busy: Floats
+    extra: NDArray[np.bool_]  # Taken to confirm a suspicion.
 
     def rates(self, values: Floats) -> Floats:
         """The values as positive speeds, so that a loss is a share of one."""
@@ -51,7 +52,7 @@ def read_traces(
     probes: Collection[str] | None = None,
 ) -> list[Trace]:
     columns = (bursts.c.time, bursts.c.capacity, bursts.c.delivered, bursts.c.quiet, bursts.c.busy)
-    one = sa.select(*columns).where(
+    one = sa.select(*columns, bursts.c.reason == Reason.CONFIRMING).where(
         bursts.c.series_id == sa.bindparam("series"),
         bursts.c.time.between(sa.bindparam("since"), sa.bindparam("until")),
     )
@@ -68,10 +69,12 @@ def read_traces(
             limits["since"] = since.limit(head.stepped, -1e300) if since else -1e300
             rows = connection.execute(one, limits).all()
         if rows:
-            times, capacity, delivered, quiet, busy = np.array(list(zip(*rows, strict=True)), float)
+            times, capacity, delivered, quiet, busy, extra = np.array(
+                list(zip(*rows, strict=True)), float
+            )
             key = SeriesKey(*(getattr(head, field.name) for field in fields(SeriesKey)))
             about = (head.id, head.name, key, head.unit, head.higher_is_better, head.stepped)
-            found.append(Trace(*about, times, capacity, delivered, quiet > 0, busy))
+            found.append(Trace(*about, times, capacity, delivered, quiet > 0, busy, extra > 0))
     return found
 
 
@@ -81,6 +84,7 @@ def read_raw(history: History, trace: Trace) -> Trace | None:
         bursts.c.series_id == trace.id,
         bursts.c.time.between(float(trace.times[0]), float(trace.times[-1])),
         bursts.c.delivered.is_not(None),
+        bursts.c.reason != Reason.CONFIRMING,
     )
     with history.reading() as connection:
         rows = connection.execute(query.order_by(bursts.c.time)).all()
@@ -97,4 +101,5 @@ def read_raw(history: History, trace: Trace) -> Trace | None:
     table = np.concatenate(parts, axis=1)
     times, values, calm = table[:, np.argsort(table[0], kind="stable")]
     about = (trace.id, trace.node, trace.key, trace.unit, trace.higher_is_better, trace.stepped)
-    return Trace(*about, times, values, values, calm > 0, np.full(len(times), np.nan))
+    unknown = np.full(len(times), np.nan)
+    return Trace(*about, times, values, values, calm > 0, unknown, unknown > 0)

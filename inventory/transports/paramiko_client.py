@@ -21,6 +21,7 @@ from nodescope.inventory.transports.ssh_config import SshConfig
 
 LOGIN_TIMEOUT_S = 15  # A node that has answered may be heavily loaded.
 HANDSHAKES = 32  # More would only make each of them slower.
+BASTION_RETRY_S = 10
 BROKEN = (OSError, EOFError, paramiko.SSHException)
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # We report failures ourselves.
@@ -97,6 +98,7 @@ class ParamikoClient:
         self._identities = Identities()
         self._handshakes = threading.Semaphore(HANDSHAKES)
         self._bastions: dict[tuple[str, ...], paramiko.Transport | NodeError] = {}
+        self._tried: dict[tuple[str, ...], float] = {}
         self._bastion_locks: dict[tuple[str, ...], threading.Lock] = {}
 
     def open(self, config: SshConfig, command: str) -> ChannelPipe:
@@ -110,15 +112,23 @@ class ParamikoClient:
         """One connection for all the nodes behind it, since sshd drops a crowd of new ones."""
         key = config.arguments
         with self._bastion_locks.setdefault(key, threading.Lock()):
-            if key not in self._bastions:
+            if self._is_due(key):
                 try:
                     self._bastions[key] = self._connect(config)
                 except NodeError as error:
                     self._bastions[key] = failures.at_jump(key[-1], error)
+                self._tried[key] = time.monotonic()
             found = self._bastions[key]
         if isinstance(found, NodeError):
             raise NodeError(found.status, found.cause, found.remedy)
         return found
+
+    def _is_due(self, key: tuple[str, ...]) -> bool:
+        """A watcher outlives its bastion's restarts."""
+        known = self._bastions.get(key)
+        if isinstance(known, NodeError):
+            return time.monotonic() > self._tried[key] + BASTION_RETRY_S
+        return known is None or not known.is_active()
 
     def _connect(self, config: SshConfig) -> paramiko.Transport:
         attempt = partial(self._attempt, config, config.patience_s(self._timeout_s))

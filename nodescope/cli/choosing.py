@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from nodescope.cli import options, output
 from nodescope.cli.setup import Setup
 from nodescope.inventory.errors import InputError, NodescopeError, printable
+from nodescope.inventory.history.location import is_watched
 from nodescope.inventory.units import parse_duration, parse_size
 from nodescope.scheduler.fleet import Fleet, Visit
-from nodescope.scheduler.needs import Needs, look_around
+from nodescope.scheduler.needs import FRESH_S, Needs, look_around
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 
 if TYPE_CHECKING:
@@ -56,13 +57,23 @@ def ranked(
     taking: "Taking | None" = None,
     keep: bool = False,
     hold_s: float | None = None,
+    recalling: bool = False,
 ) -> Iterator[tuple["Ranking", Fleet, list[Visit]]]:
-    """The ranking, while the nodes are connected. What is taken lasts as long, unless kept."""
+    """The ranking, while the nodes are connected. What is taken lasts as long, unless kept.
+
+    With `recalling`, nodes that a watcher has just seen are not connected to.
+    """
     needs = replace(needs, workload=needs.workload or DEFAULT_PROFILE)
     visits = [Visit(host) for host in setup.hosts()]
+    unfit = {}
+    plain = not (needs.arch or needs.isa or needs.gpus)
+    if recalling and plain and is_watched(setup.db or setup.config.db, FRESH_S):
+        from nodescope.scheduler.recall import recall
+
+        unfit = recall(setup.history, visits, needs)
     with Fleet(setup.access(SWITCHED_OFF_S)) as fleet:
         # Loading SQLAlchemy takes as long as the nodes do, so the two overlap.
-        unfit = look_around(fleet, visits, needs, meanwhile=lambda: setup.history)
+        unfit |= look_around(fleet, visits, needs, meanwhile=lambda: setup.history)
         from nodescope.scheduler.placement import Placement
         from nodescope.scheduler.recorder import Recorder
 

@@ -55,7 +55,7 @@ def health(
     Example: nodescope probe && nodescope health
     """
     from nodescope.inventory.history.conditions import store_degradations
-    from nodescope.scheduler.health import verdicts
+    from nodescope.scheduler.health import accepting, verdicts
 
     if accept and (at or check or not setup.include):
         raise InputError("--accept needs -w, and goes with neither --at nor --check.")
@@ -64,7 +64,7 @@ def health(
     moment, names = Moment.parse(at) or Moment.now(), setup.stored_names(warn=False)
     report = verdicts.judge(setup.history, moment)
     if accept:
-        said = verdicts.accept(setup.history, report, sorted(names), setup.stored_probes(probes))
+        said = accepting.accept(setup.history, report, sorted(names), setup.stored_probes(probes))
         output.warn("\n".join(["Accepted as normal:", *said]) if said else "Nothing to accept.")
         report = verdicts.judge(setup.history, moment)
     elif not at:

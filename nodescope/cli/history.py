@@ -1,6 +1,9 @@
 """`nodescope history`."""
 
-from collections.abc import Iterator
+import json
+import math
+import time
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 from typer import Option
@@ -8,13 +11,18 @@ from typer import Option
 from nodescope.cli import options, output
 from nodescope.cli.results import HEADERS, burst_cells, burst_json
 from nodescope.cli.setup import Setup, with_stored_nodes
+from nodescope.inventory.errors import InputError, printable
+from nodescope.inventory.names import fold
 from nodescope.inventory.records import Burst, Moment
 from nodescope.inventory.units import (
     format_number,
     format_stamp,
     format_time,
     format_when,
+    parse_duration,
 )
+
+POLL_S = 0.5
 
 
 @options.gathered(setup=with_stored_nodes)
@@ -24,36 +32,135 @@ def history(
     since: options.Since = None,
     until: options.Until = None,
     raw: Annotated[bool, Option("--raw", help="Every sample, and not one row a visit.")] = False,
+    latest: Annotated[bool, Option("--latest", help="Each series' current value.")] = False,
+    max_age: Annotated[
+        str | None, Option("--max-age", metavar="TIME", help="With --latest: when values expire.")
+    ] = None,
+    follow: Annotated[
+        bool, Option("-f", "--follow", help="Stream new samples. --since adds earlier ones.")
+    ] = False,
+    after: Annotated[
+        int | None,
+        Option("--after", min=0, max=2**62, metavar="ID", help="With --follow: resume from here."),
+    ] = None,
+    sql: Annotated[
+        str | None,
+        Option(
+            "--sql", metavar="QUERY", help="A SELECT on samples, latest, looks, jobs, machines."
+        ),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show stored measurements. Times are UTC.
+    """Show stored measurements: past, current, or as they come. Times are UTC.
 
     Example: nodescope history -w node3 --probes triad --since 7d
     """
-    from nodescope.inventory.history.bursts import read_bursts
+    from nodescope.inventory.history.bursts import burst_of, read_rows
 
     start, end = Moment.parse(since), Moment.parse(until)
-    names = setup.stored_names()
-    found = list(read_bursts(setup.history, names, setup.stored_probes(probes), start, end))
+    chooses = setup.include or setup.exclude or setup.inventory_file or probes
+    if sql is not None and (chooses or start or end or raw or latest or follow):
+        raise InputError("--sql goes alone. Choose nodes and times in its WHERE.")
+    if (latest and (follow or start or end)) or (follow and end):
+        raise InputError("--latest takes no --since, --until or --follow, and --follow no --until.")
+    if (max_age and not latest) or (after is not None and not follow):
+        raise InputError("--max-age goes with --latest, and --after with --follow.")
+    if sql is not None:
+        _query(setup, sql, as_json)
+        return
+    if follow:
+        _follow(setup, probes, start, after, raw, as_json)
+    names, wanted, more = setup.stored_names(), setup.stored_probes(probes), {}
+    if latest:
+        rows, expired = _latest(setup, names, wanted, parse_duration(max_age) if max_age else None)
+        more["expired"] = expired
+        if expired and not as_json:
+            output.warn(f"{fold({entry['node'] for entry in expired})}: expired values left out")
+    else:
+        rows = list(read_rows(setup.history, names, wanted, start, end))
+    found, describe = [(row.name, burst_of(row)) for row in rows], _samples if raw else _summary
     if as_json:
-        describe = _samples if raw else _summary
-        output.print_json(
-            {"samples": [row for node, burst in found for row in describe(node, burst)]}
-        )
+        output.print_json({"samples": [x for pair in found for x in describe(*pair)], **more})
     elif not found:
         output.warn("Nothing stored matches. `nodescope probe` takes measurements.")
     elif raw:
-        rows = (row for node, burst in found for row in _samples(node, burst))
-        output.print_table(
-            ("time", "node", "probe", ">threads", ">capacity", ">delivered", "unit"),
-            map(_cells, rows),
-        )
+        headers = ("time", "node", "probe", ">threads", ">capacity", ">delivered", "unit")
+        output.print_table(headers, (_cells(x) for pair in found for x in _samples(*pair)))
     else:
-        cells = (
-            [format_when(burst.time, burst.stepped), node, *burst_cells(burst)]
-            for node, burst in found
-        )
+        cells = ([format_when(b.time, b.stepped), node, *burst_cells(b)] for node, b in found)
         output.print_table(("time", "node", *HEADERS), cells)
+
+
+def _latest(
+    setup: Setup, names: set[str], probes: Sequence[str] | None, max_age_s: float | None
+) -> tuple[list[Any], list[dict[str, Any]]]:
+    from nodescope.inventory.history.bursts import read_latest
+
+    current, expired = [], []
+    for row, holds in read_latest(setup.history, time.time(), max_age_s):
+        if row.name in names and (probes is None or row.probe in probes):
+            if holds:
+                current.append(row)
+            else:
+                expired.append(
+                    {"time": format_time(row.time), "node": row.name, "metric": row.probe}
+                )
+    return current, expired
+
+
+def _follow(
+    setup: Setup,
+    probes: Sequence[str] | None,
+    since: Moment | None,
+    after: int | None,
+    raw: bool,
+    as_json: bool,
+) -> None:
+    """Rows are numbered in the order stored, so following the numbers misses and repeats none."""
+    from nodescope.inventory.history.bursts import burst_of, last_id, read_rows
+
+    wanted = setup.stored_probes(probes)
+    done = after or 0 if since or after is not None else last_id(setup.history)
+    while True:
+        if (newest := last_id(setup.history)) > done:
+            names = setup.stored_names(warn=False)
+            for row in read_rows(setup.history, names, wanted, since, ids=(done, newest)):
+                for sample in (_samples if raw else _summary)(row.name, burst_of(row)):
+                    line = json.dumps({"id": row.id, **sample}) if as_json else _line(sample)
+                    print(line, flush=True)
+            done = newest
+        since = None  # It bounds only what was there before us.
+        output.exit_if_unread(POLL_S)
+
+
+def _line(sample: dict[str, Any]) -> str:
+    value = "wrong" if sample["value"] is None else format_number(sample["value"])
+    where = (f"x{sample['threads']}" * ((sample["threads"] or 0) > 1), sample["peer"])
+    words = (str(sample["time"])[:19], sample["node"], sample["metric"], value, sample["unit"])
+    return " ".join(filter(None, (*words, where[0], where[1] and f"to {where[1]}")))
+
+
+def _query(setup: Setup, sql: str, as_json: bool) -> None:
+    from nodescope.inventory.history.queries import run_query
+
+    def plain(cell: object) -> object:
+        if isinstance(cell, float) and not math.isfinite(cell):
+            return None
+        return cell.hex() if isinstance(cell, bytes) else cell
+
+    def shown(cell: object) -> str:
+        if isinstance(cell, float):
+            return f"{cell:.6g}" if abs(cell) < 1e6 else f"{cell:.0f}"
+        return "" if cell is None else printable(plain(cell), 2000)
+
+    columns, rows = run_query(setup.history, sql)
+    if as_json:
+        keys = [f"{c}:{i + 1}" if c in columns[:i] else c for i, c in enumerate(columns)]
+        objects = [dict(zip(keys, map(plain, row), strict=True)) for row in rows]
+        output.print_json({"columns": keys, "samples": objects})
+    else:
+        headers = [printable(column).lstrip(">") for column in columns]
+        output.print_table(headers, ([*map(shown, row)] for row in rows))
 
 
 def _summary(node: str, burst: Burst) -> Iterator[dict[str, Any]]:

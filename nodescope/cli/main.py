@@ -23,6 +23,7 @@ from nodescope.cli import (
     runs,
     study,
     transfer,
+    watch,
     workload,
 )
 from nodescope.cli.output import warn
@@ -39,7 +40,7 @@ for command in (nodes.nodes, probe.probe, rank.rank, rank.best):
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 for command in (batch.batch, jobs.jobs, jobs.logs, jobs.cancel, runs.runs):
     app.command()(command)
-for command in (health.health, dynamics.dynamics, history.history, study.study):
+for command in (health.health, dynamics.dynamics, watch.watch, history.history, study.study):
     app.command()(command)
 app.add_typer(workload.app, name="workload")
 app.command("import")(transfer.import_)

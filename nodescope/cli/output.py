@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import sys
 import threading
 from collections import defaultdict
@@ -14,6 +15,7 @@ from nodescope.inventory.names import fold
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table
 
     from nodescope.scheduler.fleet import Progress, Visit
 
@@ -22,7 +24,7 @@ MAX_BARS = 12
 UNLIMITED, MIN_WRAPPED = 10_000, 20  # Columns.
 
 
-def _console(stderr: bool = False) -> "Console":
+def console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
     stream = sys.stderr if stderr else sys.stdout
@@ -34,35 +36,48 @@ def warn(text: str) -> None:
     print(text, file=sys.stderr)
 
 
+def exit_if_unread(wait_s: float) -> None:
+    """Wait. A stream that has nothing to say would otherwise never notice a closed pipe."""
+    watched = select.poll()
+    watched.register(sys.stdout, select.POLLERR | select.POLLHUP)
+    if watched.poll(1000 * wait_s):
+        raise typer.Exit
+
+
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=1, allow_nan=False))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]], wrap: bool = True) -> "Table":
     """A header that begins with ">" is right-aligned. Only the last column wraps willingly."""
     from rich.table import Table
 
-    table = Table(box=None, pad_edge=False, header_style="bold")
+    made = Table(box=None, pad_edge=False, header_style="bold", expand=not wrap)
     for header in headers:
-        table.add_column(
+        last = header is headers[-1]
+        made.add_column(
             header.lstrip(">"),
             justify="right" if header.startswith(">") else "left",
-            no_wrap=header is not headers[-1],
-            overflow="fold",
+            no_wrap=not (last and wrap),
+            overflow="fold" if wrap else "ellipsis",
+            ratio=1 if last and not wrap else None,
         )
-    rows = list(rows)
     for row in rows:
-        table.add_row(*row)
-    console = _console()
+        made.add_row(*row)
+    return made
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    rows, screen = list(rows), console()
     widths = [
         max(len(line) for cell in cells for line in cell.split("\n"))
         for cells in zip(headers, *rows, strict=True)
     ]
     # Rich would drop the columns that do not fit. A line that the terminal wraps is better.
-    if sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], MIN_WRAPPED) > console.width:
-        console.width = UNLIMITED
-    with console.capture() as captured:
-        console.print(table)
+    if sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], MIN_WRAPPED) > screen.width:
+        screen.width = UNLIMITED
+    with screen.capture() as captured:
+        screen.print(table(headers, rows))
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
@@ -96,8 +111,11 @@ def finish(visits: Sequence["Visit"], error: Exception | None) -> NoReturn:
     warn_of_failures(visits)
     if error:
         raise error
-    failed = sum(visit.error is not None for visit in visits)
-    raise typer.Exit(0 if not failed else 1 if failed == len(visits) else SOME_FAILED)
+    exit_by([visit.error is not None for visit in visits])
+
+
+def exit_by(failed: Sequence[bool]) -> NoReturn:
+    raise typer.Exit(0 if not any(failed) else 1 if all(failed) else SOME_FAILED)
 
 
 @contextlib.contextmanager
@@ -118,7 +136,7 @@ def bar(total: int) -> Iterator[Callable[[int, str], None]]:
     doing = rich.TextColumn("{task.description}", markup=False)
     columns = rich.BarColumn(30), rich.MofNCompleteColumn(), rich.TimeRemainingColumn(), doing
     with rich.Progress(
-        *columns, console=_console(stderr=True), transient=True, speed_estimate_period=3600
+        *columns, console=console(stderr=True), transient=True, speed_estimate_period=3600
     ) as display:
         row = display.add_task("", total=total)
         yield lambda done, text: display.update(row, completed=done, description=text)
@@ -149,7 +167,7 @@ class _Bars:
             rich.TextColumn("{task.description}", markup=False),
             rich.BarColumn(30),
             rich.TextColumn("{task.fields[doing]}", markup=False),
-            console=_console(stderr=True),
+            console=console(stderr=True),
             transient=True,
             refresh_per_second=2,  # Drawing takes CPU time from a probe of this machine.
         )

@@ -41,7 +41,7 @@ def rank(
 
     Example: nodescope rank --workload memory --cores 4
     """
-    with ranked(setup, needs) as (ranking, _, _):
+    with ranked(setup, needs, recalling=True) as (ranking, _, _):
         for warning in ranking.warnings:
             output.warn(warning)
     if as_json:
@@ -72,7 +72,8 @@ def best(
         chosen = ranking.chosen if len(ranking.nodes) >= count else ()
         return {entry.name: entry.placed(now, needs.gpus) for entry in chosen}
 
-    with ranked(setup, replace(needs, nodes=count), taking, True, HOLD_S) as (ranking, _, visits):
+    needs = replace(needs, nodes=count)
+    with ranked(setup, needs, taking, True, HOLD_S, recalling=True) as (ranking, _, visits):
         for warning in ranking.warnings:
             output.warn(warning)
     if as_json:

@@ -15,6 +15,7 @@ from nodescope.cli import options, output
 from nodescope.cli.choosing import needs_from, ranked
 from nodescope.cli.job_options import job_from
 from nodescope.cli.setup import Setup
+from nodescope.cli.workload_watch import watch
 from nodescope.inventory.errors import HistoryError, InputError, NodeError, printable
 from nodescope.inventory.units import (
     format_duration,
@@ -160,6 +161,9 @@ def probe(
     except HistoryError as error:
         output.finish(visits, error)
     output.finish(visits, None)
+
+
+app.command(context_settings={"allow_interspersed_args": False})(watch)
 
 
 @app.command("list")

@@ -112,3 +112,8 @@ def spin(seconds: float) -> float:
     while time.monotonic() < start + seconds:
         pass
     return min(1.0, (time.process_time() - used) / (time.monotonic() - start))
+
+
+def own_seconds() -> float:
+    """The CPU time that this agent has used."""
+    return time.process_time() + sum(os.times()[2:4])

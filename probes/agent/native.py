@@ -54,7 +54,7 @@ class Runner:
         self._spec, self._data = spec, data
         self.state = (ctypes.c_int64 * abi.STATE_SLOTS)(*spec["state"])
         self.state[abi.SEND], self.state[abi.RECV] = address_of(libc.send), address_of(libc.recv)
-        self._loops = 1
+        self._loops = spec.get("loops") or 1
         self._loops_run = 0
 
     def call(self, role: str, loops: int = 1) -> Optional[int]:
@@ -74,7 +74,8 @@ class Runner:
     def prepare(self) -> None:
         """Fill the arrays, fix the loop count, and choose the faster variant if there are two."""
         self.call("setup")
-        while min(self._time(self._loops), self._time(self._loops)) < MIN_CALL_S:
+        fixed = self._spec.get("loops")
+        while not fixed and min(self._time(self._loops), self._time(self._loops)) < MIN_CALL_S:
             self._loops *= 2
         if self._spec["modes"] > 1:
             self.state[abi.MODE] = min(range(self._spec["modes"]), key=self._try_mode)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from nodescope import analysis
 from nodescope.analysis.levels import find_shifts
+from nodescope.analysis.suspicion import suspect
 from nodescope.inventory.history.traces import Floats, Trace
 from nodescope.probes.catalogue import PROBES
 from nodescope.scheduler.classes import MIN_LOSS, laggards
@@ -25,7 +26,7 @@ COLLAPSE = 3  # One sample this many times below all before it counts, if other 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """A trace's quiet samples since its level was last accepted."""
+    """A trace's quiet samples since its level was last accepted, less those of past suspicions."""
 
     trace: Trace
     accepted: float | None
@@ -34,7 +35,14 @@ class Series:
     def _kept(self) -> NDArray[np.intp]:
         trace = self.trace
         since = -np.inf if self.accepted is None else self.accepted
-        return np.flatnonzero(trace.quiet & ~np.isnan(trace.capacity) & (trace.times >= since))
+        kept = np.flatnonzero(trace.quiet & ~np.isnan(trace.capacity) & (trace.times >= since))
+        if trace.extra[kept].any():
+            return kept[suspect(trace.rates(trace.capacity[kept]), trace.extra[kept]).standing]
+        return kept
+
+    @property
+    def extra(self) -> NDArray[np.bool_]:
+        return self.trace.extra[self._kept]
 
     @cached_property
     def times(self) -> Floats:

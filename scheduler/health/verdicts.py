@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -15,7 +15,6 @@ from nodescope.inventory.history.bursts import stored_time_kinds
 from nodescope.inventory.history.conditions import (
     Condition,
     read_conditions,
-    record_acceptances,
     store_degradations,
 )
 from nodescope.inventory.history.database import History
@@ -40,7 +39,6 @@ from nodescope.scheduler.speeds import STALE_S
 
 FALSE_ALARM_RATE = 0.01  # For the whole cluster, shared out among its series.
 LIMITING_STEAL = 0.15
-ACCEPTED_SAMPLES = 8  # After a drift, the new normal is the last few samples.
 
 
 class Verdict(StrEnum):
@@ -68,6 +66,7 @@ class Report:
     changes: list[ClusterChange]
     links: list[Finding]  # Slow, and no one node's fault.
     conditions: Mapping[str, Condition]
+    false_alarm_rate: float  # For each series.
 
     def degradations(self) -> dict[str, str]:
         return {n.node: wording.describe(n.findings[0]) for n in self.nodes.values() if n.findings}
@@ -117,7 +116,9 @@ def judge(history: History, at: Moment) -> Report:
     }
     _qualify(nodes, changes, by_node)
     confirmed = {fall.series for fall in falls}
-    return Report(nodes, changes, [link for link in links if link.series in confirmed], conditions)
+    return Report(
+        nodes, changes, [link for link in links if link.series in confirmed], conditions, rate
+    )
 
 
 def _qualify(
@@ -142,35 +143,6 @@ def _qualify(
 def refresh(history: History) -> None:
     """Store who is degraded, for ranking, which has no time to work that out."""
     store_degradations(history, judge(history, Moment.now()).degradations())
-
-
-def accept(
-    history: History, report: Report, names: Collection[str], probes: Collection[str] | None
-) -> list[str]:
-    """Make these nodes' present levels their normal ones. Returns what was accepted."""
-    own = [(name, finding) for name in names for finding in report.nodes[name].findings]
-    shared = itertools.chain(report.links, *(change.findings for change in report.changes))
-    own += [(f.trace.node, f) for f in shared if f.trace.node in names or f.trace.key.peer in names]
-    levels: list[tuple[str, int | None, float]] = []
-    said = []
-    for name, finding in dict.fromkeys(own):
-        if finding.against != "answer" and (probes is None or finding.trace.key.probe in probes):
-            times = finding.series.times
-            start = finding.onset or 0
-            if finding.shape == "drift":
-                start = max(start, len(times) - ACCEPTED_SAMPLES)
-            if start and times[start] == times[start - 1]:  # Leave out the old level's samples.
-                start = min(len(times) - 1, int(np.searchsorted(times, times[start], "right")))
-            levels.append((finding.trace.node, finding.trace.id, float(times[start])))
-            said.append(f"{name}: {wording.describe(finding)}")
-    for name in names:
-        condition = report.conditions[name]
-        if probes is None and condition.look and _quota_was_lowered(condition):
-            levels.append((name, None, condition.look.time))
-            said.append(f"{name}: a quota of {condition.look.quota:.3g} cores")
-    record_acceptances(history, levels)
-    refresh(history)
-    return said
 
 
 def _still_measured(traces: Sequence[Trace]) -> list[Trace]:
@@ -220,7 +192,7 @@ def _add_coincidences(falls: Sequence[Finding], facts: Mapping[str, Any], at: Mo
                 )
 
 
-def _quota_was_lowered(condition: Condition) -> bool:
+def quota_was_lowered(condition: Condition) -> bool:
     look = condition.look
     return bool(
         look and look.quota and look.quota < 0.95 * min(condition.most_cores, look.cpus_allowed)
@@ -256,7 +228,7 @@ def _verdict(
             Verdict.DEGRADED, wording.describe(findings[0]), wording.next_step(findings[0])
         )
     if look and at.clock - look.time <= STALE_S:
-        if look.quota and (look.quota < 0.95 or _quota_was_lowered(condition)):
+        if look.quota and (look.quota < 0.95 or quota_was_lowered(condition)):
             reason = f"a quota allows {look.quota:.3g} of its {look.cpus_allowed} cores"
             return result(Verdict.LIMITED, reason, "Ask its administrator about the quota.")
         if look.steal >= LIMITING_STEAL:

@@ -1,0 +1,31 @@
+"""Where the history is. This loads no SQLAlchemy, so `best` can ask before it connects."""
+
+import contextlib
+import sqlite3
+import time
+from pathlib import Path
+
+from nodescope.inventory.errors import InputError
+from nodescope.inventory.folders import data_folder
+
+
+def path_of(location: str | None) -> Path:
+    if not location:
+        return data_folder() / "history.db"
+    if location.startswith("sqlite:///"):
+        return Path(location.removeprefix("sqlite:///"))
+    if "://" in location:  # The rest may hold a password.
+        raise InputError(f"--db takes a path or a sqlite:/// URL, not {location.split(':')[0]}://.")
+    return Path(location).expanduser()
+
+
+def open_to_read(path: Path, timeout_s: float) -> contextlib.closing[sqlite3.Connection]:
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    return contextlib.closing(sqlite3.connect(uri, timeout_s, uri=True, isolation_level=None))
+
+
+def is_watched(location: str | None, within_s: float) -> bool:
+    with contextlib.suppress(sqlite3.Error, OSError), open_to_read(path_of(location), 2) as file:
+        recent = "SELECT 1 FROM watches WHERE time > ?"
+        return file.execute(recent, (time.time() - within_s,)).fetchone() is not None
+    return False

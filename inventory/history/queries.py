@@ -1,0 +1,78 @@
+"""Users' own SQL, over views that hide how the history is laid out."""
+
+import sqlite3
+import time
+from typing import Any
+
+from nodescope.inventory.errors import InputError, printable
+from nodescope.inventory.history.database import LOCK_WAIT_S, History
+from nodescope.inventory.history.location import open_to_read
+from nodescope.inventory.history.schema import USUALLY_VALID_S
+
+MAX_ROWS, MAX_CELL_BYTES, MAX_RESULT_BYTES = 1_000_000, 1 << 20, 256 << 20
+MAX_S = 20  # A reader holds writers up, and they give up after LOCK_WAIT_S.
+
+_SAMPLE = """SELECT b.id, b.time, n.cluster, n.name AS node, s.probe AS metric,
+    b.delivered AS value, b.capacity, s.unit, s.higher_is_better, s.threads, s.size_bytes,
+    s.peer, s.scope, b.variability, b.quiet, b.reason"""
+VIEWS = {
+    "samples": f"""{_SAMPLE}
+        FROM bursts b JOIN series s ON s.id = b.series_id JOIN nodes n ON n.id = s.node_id""",
+    "latest": f"""{_SAMPLE}
+        FROM series s JOIN nodes n ON n.id = s.node_id JOIN bursts b ON b.id =
+            (SELECT id FROM bursts WHERE series_id = s.id ORDER BY time DESC, id DESC LIMIT 1)
+        WHERE s.stepped OR (b.time + COALESCE(s.valid_s, {USUALLY_VALID_S}) > {{now}} AND NOT EXISTS
+            (SELECT 1 FROM failures f
+             WHERE f.node_id = n.id AND f.time > b.time AND f.time > n.seen_time))""",
+    "looks": """SELECT l.time, n.cluster, n.name AS node, l.busy, l.demand, l.share, l.steal,
+            l.quota, l.cpus_allowed, l.free_bytes
+        FROM loads l JOIN nodes n ON n.id = l.node_id""",
+    "jobs": """SELECT r.time, n.cluster, n.name AS node, r.workload, r.outcome, r.exit_status,
+            r.seconds, r.cpu_seconds, r.predicted, r.cores, r.input_size, r.load, r.login
+        FROM runs r JOIN nodes n ON n.id = r.node_id""",
+    "machines": """SELECT n.cluster, n.name AS node, n.seen_time, n.degradation,
+            (SELECT document FROM facts WHERE node_id = n.id ORDER BY id DESC LIMIT 1) AS facts
+        FROM nodes n""",
+}
+_READING = (
+    sqlite3.SQLITE_SELECT,
+    sqlite3.SQLITE_READ,
+    sqlite3.SQLITE_FUNCTION,
+    sqlite3.SQLITE_RECURSIVE,
+)
+
+
+def run_query(history: History, query: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """The columns' names, and the rows."""
+    deadline, denied = time.monotonic() + MAX_S, []
+
+    def authorise(action: int, *details: object) -> int:
+        if action not in _READING:
+            denied.append(action)
+        return sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
+
+    try:
+        with open_to_read(history.path, LOCK_WAIT_S) as connection:
+            for name, view in VIEWS.items():
+                connection.execute(f"CREATE TEMP VIEW {name} AS {view.format(now=time.time())}")
+            connection.set_authorizer(authorise)
+            connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+            connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_CELL_BYTES)
+            cursor, rows, size = connection.execute(query), [], 0
+            for row in cursor:
+                rows.append(row)
+                size += sum(len(cell) for cell in row if isinstance(cell, str | bytes))
+                if len(rows) > MAX_ROWS or size > MAX_RESULT_BYTES:
+                    raise InputError(
+                        f"a result may have {MAX_ROWS:,} rows and 256 MiB. Add a LIMIT."
+                    )
+            if not cursor.description:
+                raise InputError("--sql needs a SELECT.")
+            return [column[0] for column in cursor.description], rows
+    except (sqlite3.Error, UnicodeError) as error:
+        if denied or "cannot modify" in str(error):
+            raise InputError("--sql can only read. Give it one SELECT.") from None
+        if time.monotonic() > deadline:
+            raise InputError(f"the query took more than the limit of {MAX_S} s.") from None
+        views = f" The views are {', '.join(VIEWS)}." * ("no such table" in str(error))
+        raise InputError(f"--sql: {printable(error).rstrip('.')}.{views}") from None

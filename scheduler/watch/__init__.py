@@ -1,0 +1,1 @@
+"""Watching nodes unattended: what to sample when, and whom to tell."""

@@ -1,0 +1,131 @@
+"""Delivering alerts to commands and webhooks, in order, and away from the sampling."""
+
+import contextlib
+import http.client
+import json
+import os
+import signal
+import subprocess
+import threading
+import urllib.request
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from nodescope.inventory.errors import InputError, printable
+
+TIMEOUT_S = 15
+PAUSES_S = (1, 2, 4, 8, 16, 32, 64, 128, 256)  # Between attempts: nine minutes in all.
+MAX_WAITING = 1000
+VARIABLES = ("status", "node", "verdict", "reason", "incident")
+
+Alert = Mapping[str, Any]
+Send = Callable[[Alert], None]  # Raises OSError.
+
+
+def command(script: str) -> Send:
+    def send(alert: Alert) -> None:
+        # What nodes said reaches the shell only as data.
+        env = {
+            f"NODESCOPE_{key.upper()}": printable(alert.get(key) or "", 900) for key in VARIABLES
+        }
+        with subprocess.Popen(
+            ["/bin/sh", "-c", script],
+            stdin=subprocess.PIPE,
+            stdout=2,
+            env=os.environ | env,
+            start_new_session=True,
+        ) as process:
+            try:
+                process.communicate(json.dumps(alert).encode() + b"\n", TIMEOUT_S)
+            except subprocess.TimeoutExpired:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise OSError(f"it took over {TIMEOUT_S} s") from None
+        if process.returncode:
+            raise OSError(f"it exited with {process.returncode}")
+
+    return send
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *request: object) -> None:
+        """A redirected POST would lose its body, and then seem to succeed."""
+
+
+def webhook(url: str) -> Send:
+    """The URL is often a secret, so no message repeats it."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not (usable and url.isascii() and url.isprintable()) or " " in url:
+        raise InputError("--webhook must be an http:// or https:// URL.")
+    if parts.username:
+        raise InputError("--webhook cannot hold a login. Use --on-alert with curl for that.")
+
+    def send(alert: Alert) -> None:
+        headers = {"Content-Type": "application/json", "User-Agent": "nodescope"}
+        request = urllib.request.Request(url, json.dumps(alert).encode(), headers)
+        try:
+            urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_S).close()
+        except http.client.HTTPException as error:
+            raise OSError(f"its answer was not HTTP ({type(error).__name__})") from None
+
+    return send
+
+
+class Receiver:
+    def __init__(self, name: str, send: Send, log: Callable[[str], None]) -> None:
+        self.name, self._send, self._log = name, send, log
+        self.dropped = 0
+        self._waiting: deque[Alert] = deque()
+        self._changed = threading.Condition()
+        self._closed = threading.Event()
+        threading.Thread(target=self._deliver, daemon=True).start()
+
+    def post(self, alert: Alert) -> None:
+        with self._changed:
+            if len(self._waiting) < MAX_WAITING:
+                self._waiting.append(alert)
+                self._changed.notify_all()
+                return
+        self._drop(f"{MAX_WAITING} are waiting")
+
+    def waiting(self) -> list[Alert]:
+        with self._changed:
+            return list(self._waiting)
+
+    def close(self, patience_s: float) -> None:
+        """What is not delivered by then stays in `waiting`."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting, patience_s)
+        self._closed.set()
+
+    def _drop(self, why: str) -> None:
+        self.dropped += 1
+        self._log(f"gave up an alert for the {self.name}: {why}")
+
+    def _deliver(self) -> None:
+        while not self._closed.is_set():
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+                alert = self._waiting[0]
+            for pause_s in (*PAUSES_S, None):
+                try:
+                    self._send(alert)
+                    break
+                except OSError as error:
+                    if pause_s is None:
+                        self._drop(printable(error))
+                    else:
+                        self._log(
+                            f"the {self.name} failed: {printable(error)}; again in {pause_s} s"
+                        )
+                        if self._closed.wait(pause_s):
+                            return
+            with self._changed:
+                self._waiting.popleft()
+                self._changed.notify_all()

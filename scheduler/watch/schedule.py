@@ -1,0 +1,126 @@
+"""When each of a node's series is next sampled, within the node's budget. No I/O, and no clock."""
+
+import math
+import random
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nodescope import analysis
+from nodescope.analysis.suspicion import RECENT, suspect
+from nodescope.inventory.records import Reason
+
+REGULAR_SHARE = 0.75  # Of the budget. The rest is saved for confirming.
+SAVED_ROUNDS = 50  # The most that can be saved, in samples of every series.
+USUAL_JITTER = 0.02  # A series this rough from sample to sample has the usual interval.
+# Rough series need more samples, but a steady one's delay is all in its interval. So the rate
+# follows the jitter only weakly, and within bounds that starve no series.
+POWER, URGENCY = 0.25, (0.6, 1.6)
+THRIFT = 0.75  # A node whose series are all steady spends less than its budget.
+SUSPICIOUS = 0.3  # Log odds. A second look is cheap, and usually the last.
+HURRY = 32  # Confirming samples come this many times as often.
+PATIENCE = 50  # After so many of them, half as often.
+BUSY_WAITS = 4  # Intervals that a series waits for its node to be idle.
+RETUNE_EVERY = 8  # Regular samples.
+
+
+@dataclass
+class Pace:
+    """One series."""
+
+    cost_s: float  # CPU time for a sample.
+    rarity: float = 1  # Stretches its interval.
+    due: float = 0
+    last: float = 0
+    expected: float | None = None  # The speed that its kernel's model gives.
+    urgency: float = 1
+    hurry: float = 0  # How many times as often confirming samples come.
+    fallen: bool = False
+    # Its quiet samples: each a speed, and whether it was taken on suspicion.
+    samples: deque[tuple[float, bool]] = field(default_factory=lambda: deque(maxlen=2 * RECENT))
+
+    def judge(self, false_alarm_rate: float) -> None:
+        speeds, extra = (np.array(column) for column in zip(*self.samples, strict=True))
+        score, standing = suspect(speeds, extra, self.expected)
+        if score or self.fallen:
+            found = analysis.assess(speeds[standing], false_alarm_rate=false_alarm_rate)
+            self.fallen = found.degraded
+        tired = 1 + int((extra & standing).sum()) / PATIENCE
+        self.hurry = HURRY / tired if score >= SUSPICIOUS and not self.fallen else 0
+
+    def retune(self) -> None:
+        """From the wavelet energy at the shortest scale."""
+        if regular := [speed for speed, extra in self.samples if not extra][-RECENT:]:
+            # Clipped, or one wild sample would set the pace for weeks.
+            found = analysis.variability(np.clip(regular, *np.quantile(regular, (0.05, 0.95))))
+            if found.score is not None:
+                jitter = math.sqrt(2 * found.bands[0]) / float(np.mean(regular))
+                self.urgency = min(max((jitter / USUAL_JITTER) ** POWER, URGENCY[0]), URGENCY[1])
+
+
+class Schedule:
+    def __init__(
+        self, budget: float, now: float, false_alarm_rate: float, seed: int | None = None
+    ) -> None:
+        """`budget` is in cores."""
+        self.budget, self.false_alarm_rate = budget, false_alarm_rate
+        self.paces: dict[str, Pace] = {}
+        self.credit_s, self.credited = 0.0, now
+        self._random = random.Random(seed)
+
+    @property
+    def _round_s(self) -> float:
+        return sum(pace.cost_s / pace.rarity for pace in self.paces.values())
+
+    def intervals(self) -> dict[str, float]:
+        wanted_s = sum(pace.cost_s / pace.rarity * pace.urgency for pace in self.paces.values())
+        usual_s = max(wanted_s, THRIFT * self._round_s) / (REGULAR_SHARE * self.budget)
+        return {name: usual_s * pace.rarity / pace.urgency for name, pace in self.paces.items()}
+
+    def spend(self, cost_s: float, now: float) -> None:
+        most_s = max([SAVED_ROUNDS * self._round_s, *(p.cost_s for p in self.paces.values())])
+        earned_s = self.budget * max(0.0, now - self.credited)
+        self.credit_s, self.credited = min(most_s, self.credit_s + earned_s) - cost_s, now
+
+    def paid_for(self, cost_s: float, now: float) -> float:
+        """When so much will have been saved."""
+        self.spend(0, now)
+        return now + max(0.0, cost_s - self.credit_s) / self.budget
+
+    def next(
+        self, now: float, busy: bool = False, without: Collection[str] = ()
+    ) -> tuple[float, str, Reason]:
+        """The next sample, and when it is both due and paid for. That is never if none is left."""
+        turns = []
+        for name, interval_s in self.intervals().items():
+            pace = self.paces[name]
+            # A clock that was set back, or a larger budget, must not put a series off.
+            pace.due, pace.last = min(pace.due, now + 1.5 * interval_s), min(pace.last, now)
+            if name not in without:
+                turns.append((pace.due + BUSY_WAITS * interval_s * busy, name, Reason.SCHEDULED))
+                if pace.hurry and not busy:
+                    turns.append((pace.last + interval_s / pace.hurry, name, Reason.CONFIRMING))
+        if not turns:
+            return math.inf, "", Reason.SCHEDULED
+        # Of those that are overdue, regular ones go first, so confirming can starve nothing.
+        due, name, reason = min(
+            turns, key=lambda turn: (max(turn[0], now), turn[2] != Reason.SCHEDULED, turn[0])
+        )
+        return max(due, self.paid_for(self.paces[name].cost_s, now)), name, reason
+
+    def record(self, name: str, reason: Reason, now: float, speed: float | None) -> None:
+        """`speed` is None for a sample that failed, or was disturbed."""
+        pace = self.paces[name]
+        pace.last = now
+        if speed:
+            pace.samples.append((speed, reason == Reason.CONFIRMING))
+            pace.judge(self.false_alarm_rate)
+        elif reason == Reason.CONFIRMING:
+            pace.hurry /= 2 if pace.hurry > 2 else math.inf
+        if reason == Reason.SCHEDULED:
+            if self._random.random() < 1 / RETUNE_EVERY or len(pace.samples) == RETUNE_EVERY:
+                pace.retune()
+            # At random, or samples could all fall in one phase of a periodic load.
+            pace.due = now + self.intervals()[name] * self._random.uniform(0.5, 1.5)
