@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 TEST_PACKAGES := openssh-server openssh-client iproute2 nftables qemu-user binutils \
-	binutils-aarch64-linux-gnu gcc tcsh netcat-openbsd git faketime lammps parallel
+	binutils-aarch64-linux-gnu gcc tcsh netcat-openbsd git faketime lammps parallel prometheus
 BENCHMARK_PACKAGES := likwid iperf3 sockperf time
 
 .PHONY: run test lint benchmark-tools constraints
@@ -13,7 +13,8 @@ run: .venv/installed
 
 test: .venv/installed-dev
 	@scripts/install-packages $(TEST_PACKAGES)
-	NODESCOPE_TEST_PYTHON36="$$(scripts/find-python36 .venv/python36)" $(BIN)/pytest $(ARGS)
+	export NODESCOPE_TEST_PYTHON36="$$(scripts/find-python36 .venv/python36)"; \
+	$(if $(ARGS),$(BIN)/pytest $(ARGS),$(BIN)/pytest -m quiet && $(BIN)/pytest -m 'not quiet' -n 2)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

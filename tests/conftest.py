@@ -29,6 +29,7 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     # A shell's background job ignores Ctrl-C, and every command under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each command would compile its source anew.
     try:
         testbed.enter_network_namespace()
     except testbed.TestbedError as error:

@@ -220,6 +220,7 @@ def test_dynamics_add_up_and_lead_to_the_cause(story, cli):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.quiet
 def test_real_nodes(cli, cluster):
     where = ("-F", cluster.ssh_config, "-w", "node[1-4]")
 

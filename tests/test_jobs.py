@@ -146,7 +146,8 @@ def test_a_detached_run_outlives_us_and_is_collected(cli, cluster, on, tmp_path,
 
 
 def test_a_detached_batch_can_be_cancelled_and_resumed(cli, cluster, on, tmp_path):
-    task = "echo {0} >>starts; [ {0} -lt 3 -o -e go ] || {{ trap : TERM; setsid sleep 300 & wait; }}; echo {0}\n"
+    hang = "{{ trap : TERM; setsid sleep 300 & wait; }}"
+    task = "echo {0} >>starts; [ {0} -lt 3 -o -e go ] || " + hang + "; echo {0}\n"
     (tmp_path / "tasks").write_text("".join(map(task.format, range(1, 7))))
     assert cli("batch", *on("node1"), "--slots", 2, "--detach", "tasks").stdout == "1\n"
     wait_until(lambda: len(lines(tmp_path / "starts")) == 4, "the queue to advance without us")

@@ -240,6 +240,13 @@ class Cluster:
         self._cgroups.throttle(node, percent)
         self._undo[node, "throttle"] = lambda: self.throttle(node, 0)
 
+    def cpu_seconds(self, node):
+        """All that the node's processes have used, with its sshd."""
+        for folder in self._cgroups.folders(node):
+            if (usage := folder / "cpuacct.usage").exists():
+                return int(usage.read_text()) / 1e9
+        return int((folder / "cpu.stat").read_text().split()[1]) / 1e6
+
     def cut(self, node):
         self._filter(node, "cut", input='iifname "eth0" drop', output='oifname "eth0" drop')
 

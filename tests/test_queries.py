@@ -1,0 +1,97 @@
+"""`history --latest`, `--follow` and `--sql`."""
+
+import json
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from nodescope.inventory.errors import InputError, NodeError
+from nodescope.inventory.history import queries
+from nodescope.inventory.history.bursts import record_bursts
+from nodescope.inventory.history.database import History
+from nodescope.inventory.history.nodes import record_sightings
+from nodescope.inventory.records import Sighting
+from tests.machines import burst, sighting
+
+
+@pytest.fixture
+def history():
+    return History(os.environ["NODESCOPE_DB"])
+
+
+def store(history, node, value, age_s, valid_s=None):
+    record_sightings(history, [seen := sighting(node, time.time() - age_s)])
+    taken = replace(burst(value, time.time() - age_s), valid_s=valid_s)
+    record_bursts(history, seen, [taken], lambda recent: None)
+
+
+def test_latest_values_expire(cli, history):
+    store(history, "fresh", 1, 500)
+    store(history, "fresh", 2, 100)
+    store(history, "old", 3, 2 * 86400)
+    store(history, "overdue", 4, 100, valid_s=60)
+    store(history, "silent", 5, 100)
+    record_sightings(history, [Sighting("silent", time.time(), error=NodeError("lost", "gone"))])
+    found = cli("history", "--latest", "--json").json
+    assert [(sample["node"], sample["value"]) for sample in found["samples"]] == [("fresh", 2)]
+    assert [entry["node"] for entry in found["expired"]] == ["old", "overdue", "silent"]
+    assert len(cli("history", "--latest", "--max-age", "7d", "--json").json["samples"]) == 3
+    same = cli("history", "--sql", "select node, value from latest", "--json").json
+    assert same == {"columns": ["node", "value"], "samples": [{"node": "fresh", "value": 2}]}
+
+
+def test_follow_has_no_gaps_or_repeats_and_ends_with_its_reader(cli, history):
+    store(history, "a", 1, 9000)
+    store(history, "a", 2, 100)
+    process = cli.start("history", "--follow", "--since", "1h", "--json")
+    for value in range(3, 60):
+        store(history, f"n{value % 5}", value, 0)
+        time.sleep(0.02)
+    rows = [json.loads(process.stdout.readline()) for _ in range(58)]
+    assert [row["value"] for row in rows] == list(range(2, 60))
+    process.stdout.close()
+    assert (process.wait(20), process.stderr.read()) == (0, "")
+    resumed = cli.start("history", "--follow", "--after", rows[-2]["id"], "--json")
+    assert json.loads(resumed.stdout.readline()) == rows[-1]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "DELETE FROM bursts",
+        "UPDATE samples SET value = 0",
+        "WITH x AS (SELECT 1) DELETE FROM nodes",
+        "SELECT 1; DROP TABLE bursts",
+        "PRAGMA user_version = 3",
+        "ATTACH 'other.db' AS other",
+        "VACUUM INTO 'other.db'",
+        "CREATE TEMP TABLE t AS SELECT 1",
+        "",
+    ],
+)
+def test_sql_cannot_write(history, query, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store(history, "a", 1, 0)
+    with pytest.raises(InputError):
+        queries.run_query(history, query)
+    assert queries.run_query(history, "SELECT value FROM samples")[1] == [(1,)]
+    assert not (tmp_path / "other.db").exists()
+
+
+def test_an_endless_query_is_ended(history, monkeypatch):
+    monkeypatch.setattr(queries, "MAX_S", 0.1)
+    endless = "WITH RECURSIVE c(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM c) SELECT max(x) FROM c"
+    with pytest.raises(InputError, match="limit"):
+        queries.run_query(history, endless)
+
+
+@pytest.mark.parametrize("view", queries.VIEWS)
+def test_every_view_is_documented(history, view):
+    page = (Path(__file__).parent.parent / "docs/history.md").read_text()
+    row = next(line for line in page.splitlines() if line.startswith(f"| `{view}`"))
+    assert [
+        c for c in queries.run_query(history, f"SELECT * FROM {view}")[0] if f"`{c}`" not in row
+    ] == []

@@ -1,0 +1,211 @@
+"""`watch` on real SSH nodes, with real receivers and a real Prometheus."""
+
+import contextlib
+import http.server
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests.testbed import wait_until
+
+RULES = Path(__file__).parent.parent / "docs/examples/alerts.yml"
+
+
+@pytest.fixture
+def on(cluster):
+    return lambda nodes: ("-F", cluster.ssh_config, "-w", nodes)
+
+
+@pytest.fixture
+def hook(may_start_clusters):
+    """A webhook that fails once, and its list of alerts."""
+    received, refusals = [], [500]
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            received.extend([] if refusals else [body])
+            self.send_response(refusals.pop() if refusals else 200)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/secret", received
+        server.shutdown()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def fetch(url):
+    with contextlib.suppress(OSError):
+        return (
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read().decode()
+        )
+    return ""
+
+
+def read_until(process, words):
+    while words not in (line := process.stderr.readline()):
+        assert line, f"it ended without saying {words!r}"
+    return line
+
+
+def test_alerts_come_once_and_survive_restarts(cli, cluster, on, hook, tmp_path):
+    url, received = hook
+    words = ("watch", *on("node[1-2]"), "--probes", "flops", "--hold", 0.5, "-v", "--webhook", url)
+    words += ("--alert-on", "unknown", "--on-alert", 'echo "$NODESCOPE_STATUS" >>alerts')
+    first = cli.start(*words, env={"no_proxy": "*"})
+    read_until(first, "node2: flops")
+    second = cli("watch", *on("node[2-3]"))
+    assert (second.returncode, "already has node2" in second.stderr) == (1, True)
+
+    cluster.configure_sshd("node2", "DenyUsers *")
+    os.kill(cluster.pids("node2", "nodescope-agent")[-1], signal.SIGKILL)
+    assert "secret" not in read_until(first, "the webhook failed")
+    wait_until(lambda: received, "the second attempt")
+    first.terminate()
+    assert first.wait(30) == 0
+    wait_until(lambda: not cluster.processes("node1"), "the agent to end")
+
+    again = cli.start(*words, env={"no_proxy": "*"})
+    read_until(again, "node2: ")
+    cluster.configure_sshd("node2")
+    read_until(again, "node2: RECOVERED")
+    wait_until(lambda: len(received) > 1, "the recovery")
+    again.kill()
+    again.wait()
+    assert [(a["node"], a["status"]) for a in received] == [
+        ("node2", "firing"),
+        ("node2", "resolved"),
+    ]
+    assert received[0]["incident"] == received[1]["incident"]
+    assert (tmp_path / "alerts").read_text().split() == ["firing", "resolved"]
+    assert cli("watch", *on("node1"), "--for", 0.1).returncode == 0  # The lease died with it.
+
+
+def test_one_round_makes_models_and_best_then_needs_no_connection(cli, cluster, on, python36):
+    cluster.throttle("node1", 30)
+    done = cli("watch", *on("node[1-2]"), "--once", "--python", python36, "--alert-on", "degraded")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    for node in ("node1", "node2"):
+        cluster.cut(node)
+    assert cli("best", *on("node[1-2]")).stdout == "node2\n"
+    models = {
+        m["series"]: m for m in cli("watch", "--models", "-w", "node2", "--json").json["models"]
+    }
+    assert (models["flops"]["complexity"], len(models["triad"]["steps"]) > 1) == ("n", True)
+    assert models["triad"]["size"] > models["triad"]["steps"][-1]
+    assert models["flops x2"]["interval_s"] > 10 * models["flops"]["interval_s"]
+    found = cli("history", "--latest", "-w", "node2", "--json").json["samples"]
+    assert {sample["metric"] for sample in found} == {
+        "flops",
+        "integer",
+        "branch",
+        "triad",
+        "latency",
+    }
+
+
+def test_the_budget_holds_across_a_restart(cli, on):
+    counts = [
+        cli("watch", *on("node1"), "--budget", 0.01, "--for", 2, "--json").json["nodes"][0][
+            "samples"
+        ]
+        for _ in range(2)
+    ]
+    assert counts == [1, 0]
+
+
+def test_prometheus_scrapes_it_and_accepts_the_rules(cli, cluster, on, need, tmp_path):
+    need("prometheus", "promtool")
+    ours, theirs = free_port(), free_port()
+    words = (
+        "--probes",
+        "flops,net-latency",
+        "--budget",
+        20,
+        "--metrics",
+        ours,
+        "--textfile",
+        "n.prom",
+    )
+    watcher = cli.start("watch", *on("node[1-2]"), *words)
+    job = {
+        "job_name": "n",
+        "scrape_interval": "1s",
+        "static_configs": [{"targets": [f"127.0.0.1:{ours}"]}],
+    }
+    (tmp_path / "p.yml").write_text(
+        json.dumps({"scrape_configs": [job], "rule_files": [str(RULES)]})
+    )
+    argv = ["prometheus", "--config.file=p.yml", "--storage.tsdb.path=tsdb"]
+    argv += [f"--web.listen-address=127.0.0.1:{theirs}"]
+    with subprocess.Popen(argv, cwd=tmp_path, stderr=subprocess.DEVNULL) as server:
+        try:
+            query = f"http://127.0.0.1:{theirs}/api/v1/query?query=nodescope_capacity"
+            wait_until(lambda: "net-latency" in fetch(query), "a scrape", 60)
+            assert "NodeDegraded" in fetch(f"http://127.0.0.1:{theirs}/api/v1/rules")
+        finally:
+            server.kill()
+    assert "refused" in cluster.ssh(
+        "node1", f"nc -vz -w2 ${{SSH_CLIENT%% *}} {ours} 2>&1", check=False
+    )
+    watcher.terminate()
+    assert watcher.wait(30) == 0
+    text = (tmp_path / "n.prom").read_text()
+    assert 'nodescope_up{node="node2"} 1.0' in text
+    subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["--budget 0", "--webhook file:///x", "--alert-on sad", "--metrics x", "--textfile no/x"],
+)
+def test_bad_options_are_refused_before_anything_starts(cli, words):
+    done = cli("watch", "--transport", "local", *words.split())
+    assert (done.returncode, words.split()[0] in done.stderr) == (2, True)
+
+
+PROGRAM = """
+import random, sys, time
+from nodescope import phase
+
+@phase(size=lambda side, slow=1: side)
+def square(side, slow=1):
+    time.sleep(slow * side * side / 1e6)
+
+@phase
+def tiny(items):
+    return len(items)
+
+for _ in range(60):
+    square(random.choice([60, 100, 160, 240]))
+    for _ in range(500):
+        tiny([1])
+square(100, slow=60)
+sys.stdin.readline()
+sys.exit(7)
+"""
+
+
+def test_a_slow_call_is_flagged_while_its_program_runs(cli, tmp_path):
+    (tmp_path / "job.py").write_text(PROGRAM)
+    process = cli.start("workload", "watch", sys.executable, "job.py")
+    assert "for n = 100," in read_until(process, "square took 0.6")
+    summary = process.communicate("\n")[1]
+    assert (process.returncode, "square: time grows as n^2" in summary) == (7, True)
+    timed = summary.split("tiny: ")[1].split("; ")[1].split()[0]
+    assert int(timed.replace(",", "")) < 3000
+    metrics = {sample["metric"] for sample in cli("history", "--json").json["samples"]}
+    assert metrics == {"job.py:square", "job.py:tiny"}
