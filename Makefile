@@ -3,13 +3,14 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 TEST_PACKAGES := openssh-server openssh-client iproute2 nftables qemu-user binutils \
-	binutils-aarch64-linux-gnu gcc tcsh netcat-openbsd git faketime lammps parallel prometheus
+	binutils-aarch64-linux-gnu gcc tcsh netcat-openbsd git faketime lammps parallel prometheus chromium
 BENCHMARK_PACKAGES := likwid iperf3 sockperf time
 
 .PHONY: run test lint benchmark-tools constraints
 
 run: .venv/installed
 	$(BIN)/nodescope probe --transport local
+	$(BIN)/nodescope report -o cluster.html
 
 test: .venv/installed-dev
 	@scripts/install-packages $(TEST_PACKAGES)

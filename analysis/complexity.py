@@ -47,7 +47,9 @@ def fit_complexity(
     edges = [float(sorted(steps)[place]) for place in used[:-1]]
     fits = []
     for name, growth in CLASSES.items():
-        columns = np.eye(len(used))[stretches] * np.array([growth(float(n)) for n in sizes])[:, None]
+        columns = (
+            np.eye(len(used))[stretches] * np.array([growth(float(n)) for n in sizes])[:, None]
+        )
         for offset in (False, True) if name != "1" and len({*sizes}) > len(used) + 1 else (False,):
             design = np.column_stack([columns, np.ones(len(times))] if offset else [columns])
             weights = _relative_fit(design, times)

@@ -12,7 +12,7 @@ from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import facts_at
 from nodescope.inventory.history.traces import Floats, Trace, read_raw
 from nodescope.inventory.records import Moment
-from nodescope.inventory.units import format_span, format_stamp
+from nodescope.inventory.units import format_span, format_stamp, shorten_stamp
 from nodescope.scheduler.classes import class_name
 
 FEW_BURSTS = 16  # With fewer, a series has little to say, and its raw samples are used.
@@ -27,6 +27,8 @@ class Entity:
     children: list["Entity"] = field(default_factory=list)  # Worst first.
     about: dict[str, Any] = field(default_factory=dict)
     speeds: Floats | None = None  # What a sparkline shows.
+    trace: Trace | None = None  # A probe's samples.
+    span: tuple[float, float] = (0, 0)  # An episode's first and last times.
 
 
 def _parent(kind: Any, name: str, children: Iterable[Entity], **about: Any) -> Entity:
@@ -51,7 +53,7 @@ def build_tree(history: History, traces: Sequence[Trace], at: Moment, raw: bool 
 
 def _probe(trace: Trace) -> Entity:
     right = ~np.isnan(trace.delivered) & ~trace.extra  # Those crowd around dips.
-    trace = replace(trace, times=trace.times[right], quiet=trace.quiet[right])
+    whole, trace = trace, replace(trace, times=trace.times[right], quiet=trace.quiet[right])
     speeds = trace.rates(trace.delivered[right])
     bands = [
         _parent(
@@ -64,7 +66,7 @@ def _probe(trace: Trace) -> Entity:
     ]
     about = {"metric": trace.key.probe, "unit": trace.unit or None, "samples": len(speeds)}
     about |= {"time_unit": "step" if trace.stepped else "s", "enough": bool(bands)}
-    return replace(_parent("probe", trace.key.title, bands, **about), speeds=speeds)
+    return replace(_parent("probe", trace.key.title, bands, **about), speeds=speeds, trace=whole)
 
 
 def _episode(trace: Trace, speeds: Floats, episode: Episode) -> Entity:
@@ -80,6 +82,22 @@ def _episode(trace: Trace, speeds: Floats, episode: Episode) -> Entity:
     }
     margin = max(8, stop - start)
     shown = None if episode.kind == "background" else speeds[max(0, start - margin) : stop + margin]
-    return Entity(
-        "episode", episode.kind, max(0.0, float(episode.severity)), about=about, speeds=shown
-    )
+    severity, span = max(0.0, float(episode.severity)), trace.times[[start, stop - 1]].tolist()
+    return Entity("episode", episode.kind, severity, about=about, speeds=shown, span=tuple(span))
+
+
+def episode_label(entity: Entity, stepped: bool) -> str:
+    about = entity.about
+    if entity.name == "background":
+        return f"background ±{about['size']:.1%}"
+    start = shorten_stamp(about["start"])
+    if entity.name == "periodic":
+        text = f"periodic {about['size']:+.0%} every {format_span(about['period'], stepped)}"
+    elif entity.name == "noise":
+        text = f"noise x{1 + about['size']:.1f} from {start}"
+    else:
+        word = "from" if entity.name == "drift" else "at"
+        digits = int(abs(about["size"]) < 0.095)
+        text = f"{entity.name} {about['size']:+.{digits}%} {word} {start}"
+    over = entity.name == "step" and not about["ongoing"]
+    return text + ", over" * over + ", under load" * bool(about["under_load"])

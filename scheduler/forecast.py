@@ -1,7 +1,7 @@
 """How others' use of each node is expected to change during a job."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.loads import read_demand
@@ -14,9 +14,9 @@ MIN_SLOTS = 6  # Fewer looks say no more than the one just taken.
 Past = Mapping[str, Mapping[int, float]]
 
 
-def read_past(history: History, now: float) -> Past:
+def read_past(history: History, names: Collection[str], now: float) -> Past:
     """Each node's demand in the slots before `now`, by their age, where there are enough."""
-    found = read_demand(history, now, SLOT_S, SLOTS)
+    found = read_demand(history, names, now, SLOT_S, SLOTS)
     return {node: slots for node, slots in found.items() if len(slots) >= MIN_SLOTS}
 
 

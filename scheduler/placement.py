@@ -1,6 +1,8 @@
 """Where a job should run now: look at every node, probe those we know too little of, and rank."""
 
 import difflib
+import heapq
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 from nodescope.inventory.history.bursts import latest_states
 from nodescope.inventory.history.claims import open_claims, release_claims
 from nodescope.inventory.history.conditions import read_degradations
+from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import fact_changes, main_names
 from nodescope.inventory.history.runs import count_runs, has_sizes, idle_times
+from nodescope.inventory.hosts import Host
 from nodescope.inventory.records import Latest, Outcome, Placed
 from nodescope.probes.catalogue import PROBES
 from nodescope.probes.probe import Probe
@@ -20,6 +24,7 @@ from nodescope.scheduler.fleet import Fleet, Progress, Visit, in_parallel
 from nodescope.scheduler.needs import Needs, free_gpus
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 from nodescope.scheduler.ranking import Candidate, Ranked, order
+from nodescope.scheduler.recall import recall_any
 from nodescope.scheduler.recorder import Recorder
 from nodescope.scheduler.speeds import STALE_S, Speed, speed_of
 
@@ -27,6 +32,7 @@ if TYPE_CHECKING:
     from nodescope.analysis import Check
 
 GPU_CLAIM_S = 600  # A job may read its data for minutes before its GPU shows any use.
+FORECAST_NODES = 128  # A week of looks is much to read, so only the likeliest get a forecast.
 QUICK_S = 0.18
 USUAL_DURATION_S = 600
 RETRY_CROWDED_S = 3600  # A figure taken beside rivals is taken again once they have left.
@@ -61,7 +67,10 @@ Taking = Callable[[Ranking, float], Mapping[str, Placed]]
 
 
 class Placement:
-    def __init__(self, fleet: Fleet, recorder: Recorder, needs: Needs, progress: Progress) -> None:
+    def __init__(
+        self, fleet: Fleet | None, recorder: Recorder, needs: Needs, progress: Progress
+    ) -> None:
+        """Without a fleet nothing is probed, and figures of any age will do."""
         self._fleet, self._recorder, self._needs, self._progress = fleet, recorder, needs, progress
         self._history = recorder.history
         self._profile = needs.workload if needs.workload in PROFILES else DEFAULT_PROFILE
@@ -87,13 +96,14 @@ class Placement:
         Other commands count what is taken for `hold_s`, or else until released or long overdue.
         """
         needs, ranking = self._needs, Ranking(self._needs, self._profile)
-        self._recorder.sightings(visit for visit in visits if not visit.recalled)
+        if looked := [visit for visit in visits if not visit.recalled]:
+            self._recorder.sightings(looked)
         main = main_names(self._history)
         fit = [visit for visit in visits if not visit.error and visit.name not in unfit]
         if choice_of_links := 1 < needs.nodes < len(fit):
             self._wanted = [*dict.fromkeys([*self._mix, *teams.LINK_PROBES])]
         speeds = self._speeds(fit, main)
-        if self._probe_where_needed(speeds):
+        if self._fleet and self._probe_where_needed(self._fleet, speeds):
             speeds = self._speeds(fit, main)
 
         degraded = read_degradations(self._history)
@@ -120,8 +130,11 @@ class Placement:
             c.predict(c.load.share(needs.cores))[0] for c in candidates.values() if c.predict
         ]
         duration_s = needs.duration_s or min(predicted, default=USUAL_DURATION_S)
-        loads = {node: candidate.load for node, candidate in candidates.items()}
-        trends = forecast.trends(forecast.read_past(self._history, time.time()), loads, duration_s)
+        likely = heapq.nlargest(
+            FORECAST_NODES, candidates, lambda node: self._promise(candidates[node])
+        )
+        past = forecast.read_past(self._history, likely, time.time())
+        trends = forecast.trends(past, {node: candidates[node].load for node in likely}, duration_s)
         names = [candidate.name for candidate in candidates.values()]
         links = teams.read_links(self._history, names, time.time()) if choice_of_links else None
         gpus = {visit.name: visit.facts.gpus or () if needs.gpus else () for visit in fit}
@@ -151,6 +164,13 @@ class Placement:
             decide({}, time.time())
         return ranking
 
+    def _promise(self, candidate: Candidate) -> float:
+        """Roughly its speed now."""
+        logs = (
+            self._mix[probe] * math.log(speed.rate) for probe, speed in candidate.speeds.items()
+        )
+        return sum(logs) + math.log(candidate.load.share(self._needs.cores))
+
     def _speeds(
         self, visits: Sequence[Visit], main: Mapping[str, str]
     ) -> dict[Visit, dict[str, Speed]]:
@@ -158,7 +178,9 @@ class Placement:
         found = {}
         for visit in visits:
             node = main.get(visit.name, visit.name)
-            since = max(time.time() - STALE_S, _hardware_since(changes.get(node, [])))
+            since = max(
+                time.time() - STALE_S if self._fleet else 0, _hardware_since(changes.get(node, []))
+            )
             known = [*states.get(node, []), *self._unstored(visit)]
             speeds = {p: speed_of(known, p, self._needs.cores, since) for p in self._wanted}
             found[visit] = {probe: speed for probe, speed in speeds.items() if speed}
@@ -170,7 +192,9 @@ class Placement:
             Latest(b.key, b.higher_is_better, b.time, b.capacity, None, None, None) for b in bursts
         ]
 
-    def _probe_where_needed(self, speeds: Mapping[Visit, Mapping[str, Speed]]) -> bool:
+    def _probe_where_needed(
+        self, fleet: Fleet, speeds: Mapping[Visit, Mapping[str, Speed]]
+    ) -> bool:
         wanted = {visit: self._lacking(visit, known) for visit, known in speeds.items()}
         network = [PROBES[name] for name in self._wanted if PROBES[name].group == "network"]
         if any(probe in network for probes in wanted.values() for probe in probes):
@@ -183,11 +207,11 @@ class Placement:
         from nodescope.scheduler.survey import Settings, Survey
 
         settings = Settings(QUICK_S, threads=sorted({1, self._needs.cores}))
-        Survey(self._fleet, self._recorder, settings, self._progress).run(wanted)
+        Survey(fleet, self._recorder, settings, self._progress).run(wanted)
 
         def feel(visit: Visit) -> None:
             with visit.guarded():
-                self._fleet.feel(visit)
+                fleet.feel(visit)
 
         in_parallel(feel, [visit for visit in wanted if not visit.error])
         if any(visit.bursts for visit in wanted):
@@ -238,6 +262,13 @@ class Placement:
                 predict=learning.predictor(model, needs, node, computing),
                 fastest_s=None if sized else fastest.get(node),
             )
+
+
+def rank_stored(history: History, names: Sequence[str], needs: Needs) -> Ranking:
+    """From the history alone, with each node's load as it was last seen."""
+    visits = [Visit(Host(name)) for name in names]
+    unfit = recall_any(history, visits, needs)
+    return Placement(None, Recorder(history), needs, lambda *progress: None).rank(visits, unfit)
 
 
 def _hardware_since(changes: Sequence[tuple[float, Mapping[str, Any]]]) -> float:

@@ -1,4 +1,4 @@
-"""Using a watcher's last look at a node in place of our own."""
+"""Using a stored look at a node in place of our own."""
 
 import contextlib
 import time
@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from nodescope.inventory.errors import NodeError, number
 from nodescope.inventory.history.database import History
+from nodescope.inventory.history.loads import last_looks
+from nodescope.inventory.history.nodes import main_names
 from nodescope.inventory.history.watches import read_watched
 from nodescope.inventory.load import parse_load
 from nodescope.scheduler.fleet import Visit
@@ -30,4 +32,20 @@ def recall(history: History, visits: Sequence[Visit], needs: Needs) -> dict[str,
                 if reason := lacks_room(needs, visit.load):
                     unfit[visit.name] = reason
             visit.recalled = True
+    return unfit
+
+
+def recall_any(history: History, visits: Sequence[Visit], needs: Needs) -> dict[str, str]:
+    """As `recall`, but with a look of any age where there is no fresh one."""
+    unfit, looks, main = recall(history, visits, needs), last_looks(history), main_names(history)
+    for visit in visits:
+        if not visit.recalled:
+            visit.recalled = True
+            visit.time, found = looks.get(main.get(visit.name, ""), (0, "never seen"))
+            if isinstance(found, str):
+                visit.error = NodeError("unreachable", found)
+                continue
+            visit.load = found
+            if reason := lacks_room(needs, found):
+                unfit[visit.name] = reason
     return unfit

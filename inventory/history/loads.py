@@ -1,23 +1,77 @@
 """The looks that were taken at nodes."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 import sqlalchemy as sa
 
 from nodescope.inventory.history.database import History
-from nodescope.inventory.history.schema import loads, nodes
+from nodescope.inventory.history.schema import failures, loads, nodes
+from nodescope.inventory.load import Load
 
 
 def read_demand(
-    history: History, now: float, slot_s: float, slots: int
+    history: History, names: Collection[str], now: float, slot_s: float, slots: int
 ) -> dict[str, dict[int, float]]:
     """Each node's mean demand in each slot of time, by the slot's age. The newest has age 0."""
     age = sa.cast((now - loads.c.time) / slot_s, sa.Integer).label("age")
     query = sa.select(nodes.c.name, age, sa.func.avg(loads.c.demand)).join(loads)
     recent = loads.c.time.between(now - slot_s * (slots - 1), now)
-    query = query.where(nodes.c.cluster == history.cluster, recent).group_by(nodes.c.name, age)
+    query = query.where(
+        nodes.c.cluster == history.cluster, recent, nodes.c.name.in_(names)
+    ).group_by(nodes.c.name, age)
     found: dict[str, dict[int, float]] = defaultdict(dict)
     with history.reading() as connection:
         for name, slot, demand in connection.execute(query):
             found[name][slot] = demand
+    return found
+
+
+def last_looks(history: History) -> dict[str, tuple[float, Load | str]]:
+    """Each node's last look and its time, or why a later attempt failed."""
+
+    def last(table: sa.Table, *names: str) -> sa.Executable:
+        newest = sa.select(table.c.id).where(table.c.node_id == nodes.c.id)
+        newest = newest.order_by(table.c.time.desc()).limit(1).correlate(nodes)
+        rows = table.alias()
+        query = sa.select(nodes.c.name, rows.c.time, *(rows.c[name] for name in names))
+        return query.join_from(nodes, rows, rows.c.id == newest.scalar_subquery()).where(
+            nodes.c.cluster == history.cluster
+        )
+
+    figures = (
+        "cpus_allowed",
+        "quota",
+        "busy",
+        "host_busy",
+        "steal",
+        "demand",
+        "load_average",
+        "free_bytes",
+    )
+    found: dict[str, tuple[float, Load | str]] = {}
+    with history.reading() as connection:
+        for name, time, cpus, quota, busy, host, steal, demand, average, free in connection.execute(
+            last(loads, *figures)
+        ):
+            # Demand already allows for priorities, so it stands in for the counted threads.
+            in_quota = demand if quota and average is None else None
+            load = Load(
+                cpus,
+                quota,
+                None,
+                min(busy, demand),
+                host,
+                0,
+                steal,
+                demand,
+                in_quota,
+                average,
+                None,
+                free,
+            )
+            found[name] = time, load
+        for name, time, error in connection.execute(last(failures, "error")):
+            if name not in found or time > found[name][0]:
+                found[name] = time, error
     return found

@@ -117,3 +117,15 @@ def import_runs(history: History, incoming: Sequence[Run]) -> int:
             new.append(run)
     record_runs(history, new, own=False)
     return len(new)
+
+
+def usual_workloads(history: History, most: int) -> list[tuple[str, int]]:
+    """Those most run, each with its usual cores."""
+    query = sa.select(runs.c.workload, runs.c.cores).join(nodes)
+    query = query.where(nodes.c.cluster == history.cluster, runs.c.outcome.in_(INSTRUCTIVE))
+    query = query.group_by(runs.c.workload, runs.c.cores).order_by(sa.func.count().desc())
+    found: dict[str, int] = {}
+    with history.reading() as connection:
+        for workload, cores in connection.execute(query):
+            found.setdefault(workload, cores)
+    return list(found.items())[:most]

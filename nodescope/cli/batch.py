@@ -182,12 +182,12 @@ def _progress(total: int) -> Iterator[Callable[["Task"], None]]:
 def _summarise(ledger: "Ledger", tasks: Sequence["Task"]) -> None:
     wrong = [task for task in tasks if task.state in ("failed", "lost")]
     for task in wrong[:SHOWN]:
-        print(f"{_outcome(task)}: {printable(task.command, 60)}")
+        output.say(f"{_outcome(task)}: {printable(task.command, 60)}")
     if len(wrong) > SHOWN:
-        print(f"and {len(wrong) - SHOWN:,} more")
+        output.say(f"and {len(wrong) - SHOWN:,} more")
     nodes = Counter(task.run.node for task in tasks if task.run and task.state == "ok")
     for line in output.grouped((node, f"{count:,} done") for node, count in nodes.most_common()):
-        print(line)
-    print(f"{jobs.tally(tasks)}. Output is in {ledger.folder}.")
+        output.say(line)
+    output.say(f"{jobs.tally(tasks)}. Output is in {ledger.folder}.")
     for state in sorted({task.state for task in wrong}):
-        print(f"To repeat the {state} ones, run it again with --retry-{state}.")
+        output.say(f"To repeat the {state} ones, run it again with --retry-{state}.")

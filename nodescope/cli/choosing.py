@@ -90,6 +90,15 @@ def ranked(
                 placement.release()
 
 
+def ranked_from_history(setup: Setup, needs: Needs) -> "Ranking":
+    from nodescope.scheduler.placement import rank_stored
+
+    if needs.arch or needs.isa or needs.gpus:
+        raise InputError("--arch, --isa and --gpus need a look at the nodes, so not --stored.")
+    needs = replace(needs, workload=needs.workload or DEFAULT_PROFILE)
+    return rank_stored(setup.history, [host.name for host in setup.hosts()], needs)
+
+
 def usable(
     ranking: "Ranking", visits: Sequence[Visit], failures_follow: bool = False
 ) -> list[tuple[Visit, "Ranked"]]:

@@ -9,7 +9,6 @@ from nodescope.cli import options, output
 from nodescope.cli.setup import Setup, with_stored_nodes
 from nodescope.inventory.errors import NodescopeError
 from nodescope.inventory.records import Moment
-from nodescope.inventory.units import format_span, shorten_stamp
 
 if TYPE_CHECKING:
     from nodescope.scheduler.dynamics import Entity
@@ -42,8 +41,8 @@ def dynamics(
         return
     rows = _rows(tree, 0, top, everything, opened=True, stepped=False)
     output.print_table((">severity", "speed", "where"), rows)
-    print("\nA severity is a share of performance lost, and a parent's is its children's sum.")
-    print("Drill down with -w NODE and --probes NAME, or open every branch with --all.")
+    output.say("\nA severity is a share of performance lost, and a parent's is its children's sum.")
+    output.say("Drill down with -w NODE and --probes NAME, or open every branch with --all.")
 
 
 def tree_of(
@@ -83,19 +82,9 @@ def _label(entity: "Entity", stepped: bool) -> str:
         return f"{entity.name}: not enough data"
     if entity.kind != "episode":
         return {"cluster": "cluster", "band": f"scale {entity.name}"}.get(entity.kind, entity.name)
-    if entity.name == "background":
-        return f"background ±{about['size']:.1%}"
-    start = shorten_stamp(about["start"])
-    if entity.name == "periodic":
-        text = f"periodic {about['size']:+.0%} every {format_span(about['period'], stepped)}"
-    elif entity.name == "noise":
-        text = f"noise x{1 + about['size']:.1f} from {start}"
-    else:
-        word = "from" if entity.name == "drift" else "at"
-        digits = int(abs(about["size"]) < 0.095)
-        text = f"{entity.name} {about['size']:+.{digits}%} {word} {start}"
-    over = entity.name == "step" and not about["ongoing"]
-    return text + ", over" * over + ", under load" * bool(about["under_load"])
+    from nodescope.scheduler.dynamics import episode_label
+
+    return episode_label(entity, stepped)
 
 
 def _rows(

@@ -1,9 +1,6 @@
 """`nodescope health`."""
 
 import contextlib
-import shutil
-import sys
-import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -164,12 +161,7 @@ def _document(nodes: Sequence["NodeHealth"], report: "Report") -> dict[str, Any]
 
 
 def _indented(text: str) -> None:
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else output.UNLIMITED
-    print(
-        textwrap.fill(
-            text, width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
-        )
-    )
+    output.say(f"  {text}")
 
 
 def _print(nodes: Sequence["NodeHealth"], report: "Report") -> None:
@@ -189,7 +181,7 @@ def _print(nodes: Sequence["NodeHealth"], report: "Report") -> None:
             lines += [f"and {more} more in --json"] * (more > 0)
         alike[node.verdict, *lines, node.next_step or ""].append(node.node)
     for (verdict, *lines), names in alike.items():
-        print(f"{fold(names)}: {verdict}")
+        output.say(f"{fold(names)}: {verdict}")
         for line in filter(None, lines):
             _indented(line)
     if report.links:

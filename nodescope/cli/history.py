@@ -159,7 +159,7 @@ def _query(setup: Setup, sql: str, as_json: bool) -> None:
         objects = [dict(zip(keys, map(plain, row), strict=True)) for row in rows]
         output.print_json({"columns": keys, "samples": objects})
     else:
-        headers = [printable(column).lstrip(">") for column in columns]
+        headers = [printable(column).strip(">?") for column in columns]
         output.print_table(headers, ([*map(shown, row)] for row in rows))
 
 

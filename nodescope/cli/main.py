@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import signal
 import sys
 import traceback
@@ -19,6 +20,7 @@ from nodescope.cli import (
     nodes,
     probe,
     rank,
+    report,
     run,
     runs,
     study,
@@ -40,7 +42,14 @@ for command in (nodes.nodes, probe.probe, rank.rank, rank.best):
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 for command in (batch.batch, jobs.jobs, jobs.logs, jobs.cancel, runs.runs):
     app.command()(command)
-for command in (health.health, dynamics.dynamics, watch.watch, history.history, study.study):
+for command in (
+    health.health,
+    dynamics.dynamics,
+    watch.watch,
+    report.report,
+    history.history,
+    study.study,
+):
     app.command()(command)
 app.add_typer(workload.app, name="workload")
 app.command("import")(transfer.import_)
@@ -97,4 +106,8 @@ def main() -> None:
         warn(f"nodescope: {error}")
         sys.exit(error.exit_status)
     finally:
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:  # The reader has what it wanted.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         gc.freeze()  # Spares the interpreter a last walk over every object.

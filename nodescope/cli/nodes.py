@@ -38,7 +38,7 @@ def nodes(
     elif names_only and as_json:
         output.print_json({"nodes": [{"node": host.name} for host in setup.hosts()]})
     elif names_only:
-        print("\n".join(host.name for host in setup.hosts()))
+        output.say("\n".join(host.name for host in setup.hosts()))
     else:
         _show_census(setup, details, as_json)
 
@@ -60,7 +60,7 @@ def _show_census(setup: Setup, details: bool, as_json: bool) -> None:
         output.print_json({"nodes": entries, "classes": listed})
     elif found:
         for title, names in classes.items():
-            print(f"{fold(names)}: {title}")
+            output.say(f"{fold(names)}: {title}")
             _print_class([found[name] for name in names])
         if details or len(found) <= MAX_ROWS:
             _print_rows(found)
@@ -68,7 +68,7 @@ def _show_census(setup: Setup, details: bool, as_json: bool) -> None:
             (name, flag) for name, node in found.items() for flag in node["flags"]
         )
         if flags:
-            print("\nUnlike their twins:", *flags, sep="\n")
+            output.say("\n".join(["\nUnlike their twins:", *flags]))
     output.finish(visits, recorder.error)
 
 
@@ -108,8 +108,8 @@ def _print_class(members: list[Mapping[str, Any]]) -> None:
             ", ".join(str(word) for word in facts[topic] if word) for facts in described
         )
         if usual := lines.most_common(1)[0][0]:
-            print(f"  {topic:9}{usual}")
-    print()
+            output.say(f"  {topic:9}{usual}")
+    output.say()
 
 
 def _gpu_state(gpu: Mapping[str, Any]) -> str:
@@ -151,7 +151,7 @@ def _show_changes(setup: Setup, as_json: bool) -> None:
     if as_json:
         output.print_json({"changes": found})
     elif not found:
-        print("No node's facts have changed since it was first seen.")
+        output.say("No node's facts have changed since it was first seen.")
     else:
         rows = (
             (
@@ -182,4 +182,4 @@ def forget(setup: Setup, as_json: options.Json = False) -> None:
     if as_json:
         output.print_json({"forgotten": names})
     else:
-        print(f"Forgot {fold(names)}.")
+        output.say(f"Forgot {fold(names)}.")

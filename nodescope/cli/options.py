@@ -44,6 +44,7 @@ Db = Annotated[
     str | None, Option("--db", metavar="PATH", envvar="NODESCOPE_DB", help="The history to use.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Everything = Annotated[bool, Option("--all", help="In a terminal too, show every row.")]
 
 Probes = Annotated[
     list[str] | None,

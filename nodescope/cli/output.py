@@ -2,12 +2,16 @@
 
 import contextlib
 import json
+import os
+import re
 import select
+import shutil
 import sys
+import textwrap
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import IO, TYPE_CHECKING, NoReturn, TypeVar
 
 import typer
 
@@ -21,7 +25,9 @@ if TYPE_CHECKING:
 
 SOME_FAILED = 3
 MAX_BARS = 12
-UNLIMITED, MIN_WRAPPED = 10_000, 20  # Columns.
+FEW = 15
+Row = TypeVar("Row")
+UNLIMITED, MIN_WRAPPED = 10_000, 12  # Columns.
 
 
 def console(stderr: bool = False) -> "Console":
@@ -32,8 +38,32 @@ def console(stderr: bool = False) -> "Console":
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
+def _fitted(text: str, stream: IO[str]) -> str:
+    """In a terminal, lines break between words. In a pipe each stays whole, for grep."""
+    if not stream.isatty():
+        return text
+    width = shutil.get_terminal_size().columns
+
+    def fit(line: str) -> str:
+        indent = " " * (2 + len(line) - len(line.lstrip()))
+        # After a comma is where a long range of nodes breaks best.
+        words = re.sub(r"(\S{%d,%d},)(?=\S)" % (width // 2, width - 20), "\\1 ", line)  # noqa: UP031
+        return textwrap.fill(words, width, subsequent_indent=indent, break_on_hyphens=False)
+
+    return "\n".join(fit(line) if len(line) > width else line for line in text.split("\n"))
+
+
+def say(text: str = "") -> None:
+    print(_fitted(text, sys.stdout), flush=True)
+
+
 def warn(text: str) -> None:
-    print(text, file=sys.stderr)
+    print(_fitted(text, sys.stderr), file=sys.stderr)
+
+
+def first_few(rows: Sequence[Row], everything: bool) -> Sequence[Row]:
+    """Of an ordered list, a terminal gets no more than can be read."""
+    return rows if everything or not sys.stdout.isatty() or len(rows) <= 1.5 * FEW else rows[:FEW]
 
 
 def exit_if_unread(wait_s: float) -> None:
@@ -52,7 +82,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], wrap: bool = Tr
     """A header that begins with ">" is right-aligned. Only the last column wraps willingly."""
     from rich.table import Table
 
-    made = Table(box=None, pad_edge=False, header_style="bold", expand=not wrap)
+    made = Table(
+        box=None,
+        pad_edge=False,
+        header_style="" if os.environ.get("NO_COLOR") else "bold",
+        expand=not wrap,
+    )
     for header in headers:
         last = header is headers[-1]
         made.add_column(
@@ -68,16 +103,27 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], wrap: bool = Tr
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    rows, screen = list(rows), console()
-    widths = [
-        max(len(line) for cell in cells for line in cell.split("\n"))
-        for cells in zip(headers, *rows, strict=True)
-    ]
-    # Rich would drop the columns that do not fit. A line that the terminal wraps is better.
-    if sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], MIN_WRAPPED) > screen.width:
-        screen.width = UNLIMITED
+    """In a narrow terminal, columns whose header ends in "?" go first. Then words are wrapped."""
+    screen = console()
+    columns = [[*column] for column in zip(headers, *rows, strict=True)]
+
+    def widths() -> list[int]:
+        return [max(len(line) for cell in cells for line in cell.split("\n")) for cells in columns]
+
+    def least(gap: int) -> int:
+        return sum(widths()[:-1]) + gap * (len(columns) - 1) + min(widths()[-1], MIN_WRAPPED)
+
+    if least(1) > screen.width:
+        columns = [column for column in columns if not column[0].endswith("?")]
+    for column in columns:
+        column[0] = column[0].removesuffix("?")
+    names, *cells = zip(*columns, strict=True)
+    made = table(names, cells)
+    made.collapse_padding = least(2) > screen.width
+    for each in made.columns if least(1) > screen.width else ():
+        each.no_wrap = each.justify == "right"  # Rich would cut off what does not fit.
     with screen.capture() as captured:
-        screen.print(table(headers, rows))
+        screen.print(made)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 

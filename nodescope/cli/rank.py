@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nodescope.cli import options, output
-from nodescope.cli.choosing import needs_from, ranked, require_nodes
+from nodescope.cli.choosing import needs_from, ranked, ranked_from_history, require_nodes
 from nodescope.cli.setup import Setup
 from nodescope.inventory.names import fold
 from nodescope.inventory.units import format_duration, plural
@@ -35,20 +35,28 @@ class Format(StrEnum):
 def rank(
     setup: Setup,
     needs: Needs,
+    stored: Annotated[
+        bool, typer.Option("--stored", help="Connect to nothing: use the load as last seen.")
+    ] = False,
+    everything: options.Everything = False,
     as_json: options.Json = False,
 ) -> None:
     """Order nodes for a job, best first, with reasons.
 
     Example: nodescope rank --workload memory --cores 4
     """
-    with ranked(setup, needs, recalling=True) as (ranking, _, _):
-        for warning in ranking.warnings:
-            output.warn(warning)
+    if stored:
+        ranking = ranked_from_history(setup, needs)
+    else:
+        with ranked(setup, needs, recalling=True) as (ranking, _, _):
+            pass
+    for warning in ranking.warnings:
+        output.warn(warning)
     if as_json:
         output.print_json(_document(ranking, ranking.nodes))
     require_nodes(ranking)
     if not as_json:
-        _print(ranking)
+        _print(ranking, output.first_few(ranking.nodes, everything))
 
 
 @options.gathered(setup=Setup, needs=needs_from)
@@ -136,7 +144,7 @@ def _expected(node: "Ranked") -> str:
     return f"{node.cost:.2f}x" if node.candidate.speeds else "unknown"
 
 
-def _print(ranking: "Ranking") -> None:
+def _print(ranking: "Ranking", shown: Sequence["Ranked"]) -> None:
     rows = (
         (
             f"{node.place}{'=' if node.ties else ' '}",
@@ -144,29 +152,32 @@ def _print(ranking: "Ranking") -> None:
             _expected(node),
             "; ".join(node.reasons),
         )
-        for node in ranking.nodes
+        for node in shown
     )
     output.print_table((">#", "node", ">time", "why"), rows)
-    print()
-    for node in ranking.nodes:
+    output.say()
+    if hidden := len(ranking.nodes) - len(shown):
+        output.say(f"{hidden:,} more with --all.")
+    for node in shown:
         if node.ties and node.name == node.ties[0]:
-            print(f"{fold(node.ties)}: too close to order")
+            tied = fold(node.ties) if len(node.ties) < 50 else plural(len(node.ties), "node")
+            output.say(f"{tied}: too close to order")
     for line in output.grouped(
         (node, f"excluded: {why}") for node, why in ranking.excluded.items()
     ):
-        print(line)
+        output.say(line)
     if ranking.runs or ranking.estimates:
         counts = {"finished run": ranking.runs, "application probe": ranking.estimates}
         rows_used = " and ".join(plural(count, what) for what, count in counts.items() if count)
-        print(f"Based on {rows_used} of {ranking.needs.workload}, the probes and the load.")
-        print("Intervals are 90%.")
+        output.say(f"Based on {rows_used} of {ranking.needs.workload}, the probes and the load.")
+        output.say("Intervals are 90%.")
         if check := ranking.check:
-            print(
+            output.say(
                 f"In cross-validation the model misorders {check.model:.0%} of pairs, and the "
                 f"probes alone {check.probes:.0%}."
                 + "\nSo nodes are ordered by their probes."
                 * (not check.trusted)
             )
     else:
-        print(f"Based on the probes, the {ranking.profile} mix and the load now.")
-        print("Times are relative to the best node's.")
+        output.say(f"Based on the probes, the {ranking.profile} mix and the load.")
+        output.say("Times are relative to the best node's.")

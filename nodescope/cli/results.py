@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MAX_DETAILED_ROWS = 60
 HEADLINES = ("flops", "triad", "latency", "net-bandwidth", "disk-write")
-HEADERS = ("probe", ">threads", ">capacity", ">delivered", "unit", ">varies", "where")
+HEADERS = ("probe", ">threads", ">capacity", ">delivered", "unit", ">varies?", "where")
 
 
 def burst_json(burst: Burst) -> dict[str, Any]:
@@ -49,9 +49,11 @@ def print_results(visits: Sequence["Visit"], detailed: bool) -> None:
             for burst in sorted(visit.bursts, key=lambda b: (places[b.key.probe], b.key.threads))
         ]
         output.print_table(("node", *HEADERS), rows)
-        print("\nCapacity is what the hardware can do, and delivered is what a job would get now.")
+        output.say(
+            "\nCapacity is what the hardware can do, and delivered is what a job would get now."
+        )
         if any(burst.variability is None for _, burst in bursts):
-            print("n/a: not enough data. Raise --seconds.")
+            output.say("n/a: not enough data. Raise --seconds.")
     else:
         _print_summary(measured)
     notes = [(node, f"{burst.key.probe} {burst.note}") for node, burst in bursts if burst.note]
@@ -65,8 +67,10 @@ def _print_summary(visits: Sequence["Visit"]) -> None:
     headers = [f">{probe}\n{'TCP ' * probe.startswith('net-')}{units[probe]}" for probe in shown]
     rows = ([visit.name, *(_headline(visit.bursts, probe) for probe in shown)] for visit in visits)
     output.print_table(["node", *headers], rows)
-    print("\nDelivered now on all cores, with the hardware's capacity in brackets if it differs.")
-    print("Add --details for every probe, or see `nodescope history`.")
+    output.say(
+        "\nDelivered now on all cores, with the hardware's capacity in brackets if it differs."
+    )
+    output.say("Add --details for every probe, or see `nodescope history`.")
 
 
 def _headline(bursts: Sequence[Burst], probe: str) -> str:

@@ -51,7 +51,7 @@ def runs(
     headers = ("time", "node", ">took", ">predicted", ">error", "outcome", "workload")
     output.print_table(headers, map(_cells, found))
     if count := accuracy["predicted_runs"]:
-        print(
+        output.say(
             f"\nOver {plural(count, 'predicted run')}, the median error is "
             f"{accuracy['median_error']:.0%}, and {accuracy['within_interval']:.0%} fell within "
             "their 90% interval."

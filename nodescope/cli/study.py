@@ -184,7 +184,7 @@ def study(
     expected_s = None if suite else scenario.usual_s
     plan = {"scenario": asdict(scenario), "notice": notice, "expected_s": expected_s}
     if dry_run:
-        output.print_json(plan) if as_json else print(textwrap.fill(notice, 79))
+        output.print_json(plan) if as_json else output.say(textwrap.fill(notice, 79))
         return
     output.warn(textwrap.fill(notice, 79))
     asking = not (yes or suite) and sys.stdin.isatty() and sys.stderr.isatty()
@@ -299,7 +299,7 @@ def _print_suite(suite: Sequence[dict[str, Any]]) -> None:
 
     headers = ("program", ">round", ">CPU", ">comm", ">I/O", ">memory", ">messages", ">bytes", "on")
     output.print_table(headers, map(row, suite))
-    print("Memory is for each rank. Messages and bytes are for each rank and round.\n", flush=True)
+    output.say("Memory is for each rank. Messages and bytes are for each rank and round.\n")
 
 
 def _short(end: float) -> str:
@@ -333,11 +333,11 @@ def _print_policies(figures: Sequence[dict[str, Any]], runs: Sequence["Run"]) ->
     output.print_table(["policy", *columns.values()], rows)
     if waits_s := [job.placing_s for run in runs if run.policy not in BLIND for job in run.jobs]:
         wait = format_duration(sum(waits_s) / len(waits_s))
-        print(f"Where a policy reads the load, completion includes about {wait} for that.")
+        output.say(f"Where a policy reads the load, completion includes about {wait} for that.")
     if "owner_slowdown" in columns:
-        print("The last column is how much the owners were slowed.")
+        output.say("The last column is how much the owners were slowed.")
     seeds = len({run.seed for run in runs})
-    print(
+    output.say(
         f"Means, with 95% intervals over {seeds} seeds."
         if seeds > 1
         else "Any 95% intervals are over batches of one seed's jobs. More seeds are safer."

@@ -1,23 +1,19 @@
 """`nodescope import`, `export` and `prune`."""
 
-import contextlib
 import fnmatch
-import gzip
 import io
-import os
 import re
-import sys
 import time
-from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import IO, Annotated, cast
+from typing import Annotated
 
 from typer import Argument, Option
 
 from nodescope.cli import options, output
+from nodescope.cli.files import destination
 from nodescope.cli.setup import Setup, with_stored_nodes
-from nodescope.inventory.errors import InputError, NodescopeError, printable
+from nodescope.inventory.errors import InputError, printable
 from nodescope.inventory.names import fold
 from nodescope.inventory.records import Moment, Outcome
 from nodescope.inventory.units import format_when, parse_time, plural
@@ -93,19 +89,19 @@ def import_(
         return
     nodes = len({one.node for one in series})
     added = plural(counts.added, "sample")
-    print(f"Added {added} to {len(series):,} series on {plural(nodes, 'node')}.")
+    output.say(f"Added {added} to {len(series):,} series on {plural(nodes, 'node')}.")
     for stepped in sorted({one.stepped for one in series}):
         times = [row["time"] for one in series if one.stepped == stepped for row in one.bursts]
         first, last = (format_when(pick(times), stepped) for pick in (min, max))
-        print(f"They run from {first} to {last}.")
+        output.say(f"They run from {first} to {last}.")
     others = {"were already there": counts.present, "had no value": skipped}
     others["differ from a stored sample of the same time, which was kept"] = counts.differing
     for what, count in others.items():
         if count:
-            print(f"{count:,} rows {what}.")
-    print(f"Lower is better for {', '.join(lowers) or 'no metric'}.")
+            output.say(f"{count:,} rows {what}.")
+    output.say(f"Lower is better for {', '.join(lowers) or 'no metric'}.")
     if not (lower or higher):
-        print("To change that, import again with --lower-is-better or --higher-is-better.")
+        output.say("To change that, import again with --lower-is-better or --higher-is-better.")
 
 
 def _import_runs(
@@ -124,34 +120,13 @@ def _import_runs(
     if as_json:
         output.print_json(counts | {"workloads": workloads})
         return
-    print(f"Added {plural(added, 'run')} of {printable(', '.join(workloads))}.")
+    output.say(f"Added {plural(added, 'run')} of {printable(', '.join(workloads))}.")
     notes = {"present": "already there", "empty": "without a runtime", "failed": "of failed runs"}
     for key, what in notes.items():
         if counts[key]:
-            print(f"{plural(counts[key], 'row')} {what}.")
+            output.say(f"{plural(counts[key], 'row')} {what}.")
     if unknown := learning.unprobed(setup.history, {run.node for run in runs}):
-        print(f"Runs on {fold(unknown)} will count once `nodescope probe` has been there.")
-
-
-@contextlib.contextmanager
-def _destination(path: Path | None) -> Iterator[IO[bytes]]:
-    """A failed export leaves an existing file as it was."""
-    if path is None or str(path) == "-":
-        yield sys.stdout.buffer
-        return
-    special = path.exists() and not path.is_file()
-    draft = path if special else path.resolve().with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with gzip.open(draft, "wb") if path.suffix.lower() == ".gz" else draft.open("wb") as file:
-            yield cast("IO[bytes]", file)
-        if not special:
-            draft.replace(path.resolve())
-    except OSError as error:
-        raise NodescopeError(f"cannot write {path}: {error.strerror}.") from None
-    finally:
-        if not special:
-            with contextlib.suppress(OSError):
-                draft.unlink()
+        output.say(f"Runs on {fold(unknown)} will count once `nodescope probe` has been there.")
 
 
 @options.gathered(setup=with_stored_nodes)
@@ -178,8 +153,6 @@ def export(
     kind = kind or {"jsonl": Format.JSONL, "ndjson": Format.JSONL, "cubex": Format.CUBEX}.get(
         ending, Format.CSV
     )
-    if path and path.exists() and path.samefile(setup.history.path):
-        raise InputError(f"{path} is the history itself.")
     if kind == Format.CUBEX:
         from nodescope.cli.dynamics import tree_of
         from nodescope.exports.cube import write_cube
@@ -187,12 +160,12 @@ def export(
         if not path:
             raise InputError("name the CUBE file with -o.")
         tree = tree_of(setup, probes, since, until)
-        with _destination(path) as file:
+        with destination(path, setup.history) as file:
             write_cube(tree, file)
         return
     window = Moment.parse(since), Moment.parse(until)
     found = read_rows(setup.history, setup.stored_names(), setup.stored_probes(probes), *window)
-    with _destination(path) as file:
+    with destination(path, setup.history) as file:
         text = io.TextIOWrapper(file, "utf-8", newline="")
         (rows.write_csv if kind == Format.CSV else rows.write_json_lines)(found, text)
         text.detach()
@@ -220,4 +193,4 @@ def prune(
     if as_json:
         output.print_json({"pruned": count})
     else:
-        print(f"Dropped the raw samples of {count:,} measurements, and kept their summaries.")
+        output.say(f"Dropped the raw samples of {count:,} measurements, and kept their summaries.")

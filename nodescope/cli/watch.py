@@ -1,11 +1,8 @@
 """`nodescope watch`."""
 
-import contextlib
 import math
-import re
 import signal
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,18 +11,16 @@ from typer import Option
 from nodescope.cli import options, output, watch_display
 from nodescope.cli.alert_options import receivers_from
 from nodescope.cli.setup import Setup
-from nodescope.inventory.errors import InputError, NodescopeError
+from nodescope.cli.watch_outputs import Page, published
+from nodescope.inventory.errors import InputError
 from nodescope.inventory.units import parse_duration, parse_percent
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 
 if TYPE_CHECKING:
     from nodescope.scheduler.watch.receivers import Send
-    from nodescope.scheduler.watch.watcher import Log, Watcher
 
 TROUBLE = ("degraded", "limited", "unknown", "busy")
 HOLD_S = 20
-TEXTFILE_EVERY_S = 15
-LOOPBACK = "127.0.0.1"
 
 
 @options.gathered(setup=Setup, senders=receivers_from)
@@ -60,6 +55,9 @@ def watch(
     ] = None,
     textfile: Annotated[
         Path | None, Option("--textfile", metavar="FILE", help="Write them for node_exporter.")
+    ] = None,
+    report: Annotated[
+        Path | None, Option("--report", metavar="FILE", help="Keep this HTML report fresh.")
     ] = None,
     models: Annotated[
         bool, Option("--models", help="Only show the kernels' models and intervals.")
@@ -99,57 +97,18 @@ def watch(
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, lambda *signalled: setattr(watcher, "stopping", True))
-        with _published(watcher, metrics, textfile, log) as publish:
+        page = Page(report, setup, log)
+        with published(watcher, metrics, textfile, log) as publish:
 
             def each_tick() -> None:
                 publish()
+                page.refresh(not once)
                 display.show(watcher)
 
             watcher.run(time.monotonic() + length_s, each_tick)
+        page.finish(hurried=watcher.stopping)
     watch_display.summarise(watcher, as_json, quiet=once)
     if watcher.outage:
         raise watcher.outage
     if not watcher.stopping:  # A service that is told to stop has not failed.
         output.exit_by([bool(station.failure) for station in watcher.stations])
-
-
-@contextlib.contextmanager
-def _published(
-    watcher: "Watcher", address: str | None, textfile: Path | None, log: "Log"
-) -> Iterator[Callable[[], None]]:
-    """Yields what to call now and then."""
-    if not (address or textfile):
-        yield lambda: None
-        return
-    import os
-
-    import prometheus_client
-
-    from nodescope.exports.prometheus import registry_for
-
-    registry, written, failing = registry_for(watcher), 0.0, False
-    if textfile and not os.access(textfile.parent, os.W_OK):
-        raise InputError(f"--textfile: cannot write in {textfile.parent}.")
-    if address:
-        found = re.fullmatch(r"(?:\[?(.*?)\]?:)?(\d{1,5})", address)
-        if not found or not 0 < int(found[2]) < 65536:
-            raise InputError("--metrics takes a port, as in 9815, or an address and a port.")
-        try:
-            prometheus_client.start_http_server(int(found[2]), found[1] or LOOPBACK, registry)
-        except (OSError, UnicodeError) as error:
-            raise NodescopeError(f"cannot serve metrics on {address}: {error}") from None
-
-    def write(now: bool = False) -> None:
-        nonlocal written, failing
-        if textfile and (now or time.monotonic() > written + TEXTFILE_EVERY_S):
-            written = time.monotonic()
-            try:
-                prometheus_client.write_to_textfile(str(textfile), registry)
-                failing = False
-            except OSError as error:
-                if not failing:
-                    log(None, f"cannot write {textfile}: {error.strerror}")
-                failing = True
-
-    yield write
-    write(now=True)

@@ -115,7 +115,7 @@ def summarise(watcher: "Watcher", as_json: bool, quiet: bool) -> None:
         output.print_json({"nodes": nodes})
     elif sys.stdout.isatty() or not quiet:
         samples = plural(sum(station.samples for station in watcher.stations), "sample")
-        print(f"Took {samples}. Nodes: {_tally(watcher)}.")
+        output.say(f"Took {samples}. Nodes: {_tally(watcher)}.")
 
 
 def _models(setup: Setup) -> Iterator[dict[str, Any]]:
@@ -165,6 +165,6 @@ def show_models(setup: Setup, as_json: bool) -> None:
         fit = printable(model["complexity"]), f"{model['error']:.0%}"
         return [*head, str(model["samples"]), *fit, size, steps]
 
-    headers = ("node", "series", ">every", ">samples", "time", ">error", ">n used", "steps")
+    headers = ("node", "series", ">every", ">samples?", "time", ">error?", ">n used", "steps")
     output.print_table(headers, map(row, found))
-    print("\nn is the bytes of a kernel's arrays, or else its loop count.")
+    output.say("\nn is the bytes of a kernel's arrays, or else its loop count.")

@@ -93,7 +93,7 @@ def learn(
         output.print_json(_describe(workload))
     else:
         _print_phases(workload)
-        print(f"Next: nodescope workload probe {name}")
+        output.say(f"Next: nodescope workload probe {name}")
 
 
 @app.command()
@@ -206,7 +206,7 @@ def delete(name: Name, as_json: options.Json = False, db: options.IgnoredDb = No
     if as_json:
         output.print_json({"deleted": name})
     else:
-        print(f"Deleted {name}.")
+        output.say(f"Deleted {name}.")
 
 
 def _describe(workload: "Workload") -> dict[str, Any]:
@@ -250,10 +250,12 @@ def _print_phases(workload: "Workload") -> None:
     counted = ">steps" if workload.knots else ">calls"
     output.print_table(("phase", ">weight", ">time", counted, " "), rows)
     size = format_size(_describe(workload)["bytes"])
-    print(f"\n{workload.name} took {format_duration(workload.seconds)}. Each node gets {size}.")
+    output.say(
+        f"\n{workload.name} took {format_duration(workload.seconds)}. Each node gets {size}."
+    )
     if workload.inputs:
         listed = printable(", ".join(workload.inputs), 500)
-        print(f"That includes {plural(len(workload.inputs), 'input file')}: {listed}")
+        output.say(f"That includes {plural(len(workload.inputs), 'input file')}: {listed}")
 
 
 def _print_list(workloads: Sequence["Workload"]) -> None:
@@ -269,7 +271,7 @@ def _print_list(workloads: Sequence["Workload"]) -> None:
         )
         for w in workloads
     )
-    headers = ("workload", "kind", ">phases", ">time", ">size", "learned", "command")
+    headers = ("workload", "kind", ">phases", ">time", ">size?", "learned?", "command")
     output.print_table(headers, rows)
 
 
@@ -296,9 +298,11 @@ def _print_estimates(
         for visit, e in sorted(estimates.items(), key=lambda entry: entry[1].seconds)
     )
     output.print_table(("node", ">whole run", ">waiting", ">covered", ">probe took"), rows)
-    print("\nTimes hold for the load that the probe met. Waiting is its time in line for a CPU.")
+    output.say(
+        "\nTimes hold for the load that the probe met. Waiting is its time in line for a CPU."
+    )
     if min(e.covered for e in estimates.values()) < LOW_COVER:
-        print("Much of the run is not covered, and is assumed to keep the same relative pace.")
+        output.say("Much of the run is not covered, and is assumed to keep the same relative pace.")
     if budget and any(e.probe_s > 1.5 * budget * e.seconds for e in estimates.values()):
-        print("The budget was too small for this program's start-up and first steps.")
-    print(f"Next: nodescope rank --workload {workload.name}")
+        output.say("The budget was too small for this program's start-up and first steps.")
+    output.say(f"Next: nodescope rank --workload {workload.name}")

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -22,7 +22,7 @@ from nodescope.inventory.history.nodes import fact_changes, facts_at, main_names
 from nodescope.inventory.history.traces import Trace, read_traces
 from nodescope.inventory.load import others_limit
 from nodescope.inventory.records import Moment
-from nodescope.inventory.units import format_duration, format_when
+from nodescope.inventory.units import format_duration, format_number, format_when
 from nodescope.probes.catalogue import PROBES
 from nodescope.scheduler import classes
 from nodescope.scheduler.health import wording
@@ -58,6 +58,7 @@ class NodeHealth:
     reason: str
     next_step: str | None = None
     findings: list[Finding] = field(default_factory=list)  # Worst first.
+    unreachable: bool = False
 
 
 @dataclass
@@ -72,11 +73,11 @@ class Report:
         return {n.node: wording.describe(n.findings[0]) for n in self.nodes.values() if n.findings}
 
 
-def judge(history: History, at: Moment) -> Report:
+def judge(history: History, at: Moment, traces: Iterable[Trace] | None = None) -> Report:
     """Always of the whole cluster, so that a verdict does not depend on who was asked about."""
     conditions = read_conditions(history, at.limit(False))
     by_node: dict[str, list[Trace]] = defaultdict(list)
-    for trace in read_traces(history, at):
+    for trace in read_traces(history, at) if traces is None else traces:
         by_node[trace.node].append(trace)
     if (at.dated or at.step is not None) and stored_time_kinds(history) == {at.dated}:
         kind = "step numbers" if at.dated else "dates"
@@ -84,8 +85,8 @@ def judge(history: History, at: Moment) -> Report:
     current = [
         # An acceptance has a date, so it cannot be placed before or after a step.
         Series(trace, conditions[node].accepted.get(trace.id) if at.step is None else None)
-        for node, traces in by_node.items()
-        for trace in _still_measured(traces)
+        for node, own in by_node.items()
+        for trace in _still_measured(own)
     ]
     rate = FALSE_ALARM_RATE / max(1, len(current))
     assessed = {series: against_past(series, rate) for series in current}
@@ -217,7 +218,8 @@ def _verdict(
 
     if failure and failure[0] >= max(measured, look.time if look else 0):
         reason = f"could not be measured at {format_when(failure[0], False)}: {failure[1]}"
-        return result(Verdict.UNKNOWN, reason, "Check that ssh reaches it, then probe it again.")
+        next_step = "Check that ssh reaches it, then probe it again."
+        return NodeHealth(node, Verdict.UNKNOWN, reason, next_step, findings, unreachable=True)
     newest = max((float(trace.times[-1]) for trace in traces if not trace.stepped), default=0.0)
     if own and (age := at.clock - newest) > STALE_S:
         return result(
@@ -237,7 +239,8 @@ def _verdict(
                 Verdict.LIMITED, reason, "Ask its provider about the host or CPU credits."
             )
         if (others := _others(look.time, look.busy, own)) > others_limit(look.cpus_allowed):
-            reason = f"others were using {others:.1f} of its {look.cpus_allowed} cores"
+            used = format_number(round(others, int(others < 2)))  # So that like nodes are grouped.
+            reason = f"others were using {used} of its {look.cpus_allowed} cores"
             return result(Verdict.BUSY, reason, "Probe it when it is idle, to judge its hardware.")
     if not enough:
         reason = "too little history" if traces else "never measured"
