@@ -86,7 +86,7 @@ def test_a_lull_on_a_busy_node_matters_only_to_a_short_job(tmp_path):
     ]
     record_sightings(history, [*looks, sighting("new", now)])
     past, loads = (
-        forecast.read_past(history, now),
+        forecast.read_past(history, ["busy", "calm", "new"], now),
         dict.fromkeys(("busy", "calm", "new"), one_core(0)),
     )
     long, short = (forecast.trends(past, loads, seconds) for seconds in (7200, 5))

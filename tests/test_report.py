@@ -1,0 +1,131 @@
+"""The report, clicked through in a real browser."""
+
+import csv
+import os
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.generated import generate
+from nodescope.analysis.pictures import extremes, scalogram
+from tests.browser import chromium
+from tests.testbed import wait_until
+
+HOSTILE = "</script><img src=x onerror=alert(1)><a href='//x.invalid'>%{x}&amp;"
+
+
+@pytest.fixture(scope="module")
+def browser(need):
+    need("chromium")
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def report(browser, cli, tmp_path):
+    """Makes and opens the page. Any error, dialog or request fails the test."""
+    page, trouble = browser.new_page(), []
+    page.on("console", lambda said: said.type in ("error", "warning") and trouble.append(said.text))
+    page.on("pageerror", trouble.append)
+    page.on("dialog", trouble.append)
+    page.on("request", lambda sent: sent.url.startswith(("file:", "data:")) or trouble.append(sent))
+
+    def make(*words):
+        done = cli("report", *words)
+        assert done.returncode == 0, done.stderr
+        page.goto((tmp_path / "cluster.html").as_uri())
+        wait_until(lambda: trouble or page.get_attribute("body", "data-ready"), "the page")
+        assert not trouble
+        return page
+
+    yield make
+    page.close()
+    assert not trouble
+
+
+def column(page, selector):
+    return page.locator(selector).all_inner_texts()
+
+
+def test_a_large_cluster_from_verdict_to_evidence(report):
+    generate(os.environ["NODESCOPE_DB"], 100, days=90)
+    page = report()
+    assert page.inner_text("h1") == "1 of 100 nodes needs attention"
+    page.click("#metrics >> text=latency")
+    page.click("#scales >> text=days")
+    assert page.inner_text("#series-title").startswith("latency on")
+    page.click(".finding.degraded a")
+    page.wait_for_selector("#series-title:has-text('on node97')")
+    assert "step -2" in page.inner_text("#episodes") or "step -1" in page.inner_text("#episodes")
+    drawn = page.evaluate("document.getElementById('series').data")
+    assert drawn[-1]["type"] == "heatmap" and drawn[0]["y"][-1] < 0.85 * drawn[0]["y"][0]
+
+    page.click("#ranking >> text=memory")
+    assert all(int(name[4:]) % 3 == 1 for name in column(page, "#ranking tbody th"))
+    page.click("#heat thead >> text=latency")
+    assert int(column(page, "#heat tbody th")[0][4:]) % 3 == 2  # Slowest first.
+    page.fill("#heat input", "node9 degraded")
+    assert column(page, "#heat tbody th") == ["node97"]
+    page.click(".class >> nth=1")
+    assert page.inner_text(".class >> nth=1 >> strong") in page.inner_text("#roofline-title")
+    before = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.click("#theme")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != before
+
+
+def test_real_nodes_with_one_unreachable(report, cli, cluster):
+    on = ("-F", cluster.ssh_config, "-w", "node[1-3]")
+    cli("nodes", *on)
+    cluster.configure_sshd("node3", "DenyUsers *")
+    cli("probe", *on, "--probes", "flops,triad,triad-l1,network", "--seconds", 0.05)
+    page = report()
+    assert column(page, ".finding h3")[0] == "node3 could not be reached"
+    assert sorted(column(page, "#ranking tbody th")) == ["node1", "node2"]
+    assert "Left out: node3" in page.inner_text("#ranking")
+    units = {"roofline": "GFLOP/s", "caches": "GB/s", "delivered": "GFLOP/s", "net-latency": "µs"}
+    assert all(unit in page.text_content(f"#{chart}") for chart, unit in units.items())
+
+
+def test_imported_names_stay_text_and_thinning_keeps_a_spike(report, cli, tmp_path):
+    rng = random.Random(0)
+    values = [rng.gauss(100, 1) * (0.7 if step > 5000 else 1) for step in range(6000)]
+    values[1234] = 3
+    with (tmp_path / "in.csv").open("w") as file:
+        rows = ((step, HOSTILE, f"<b>{HOSTILE}", value, "<i>") for step, value in enumerate(values))
+        csv.writer(file).writerows([("time", "node", "metric", "value", "unit"), *rows])
+    cli("import", "in.csv")
+    page = report()
+    assert column(page, ".finding h3") == [f"{HOSTILE} has degraded"]
+    assert page.text_content("#series .ytitle") == f"<b>{HOSTILE} (<i>)"
+    assert page.locator("img, #series a").count() == 0
+    drawn = page.evaluate("document.getElementById('series').data[0].y")
+    assert len(drawn) <= 1500 and min(drawn) == pytest.approx(3)
+
+
+def test_an_empty_history_and_a_node_without_probes(report, cli):
+    assert report().inner_text("h1") == "Nothing has been measured yet"
+    cli("nodes", "--transport", "local")
+    assert "needs the flops and triad probes" in report().inner_text("#roofline")
+
+
+def test_watch_keeps_the_page_fresh(cli, tmp_path):
+    cli("watch", "--transport", "local", "--once", "--probes", "flops", "--report", "c.html")
+    assert "1 node," in (tmp_path / "c.html").read_text()
+
+
+@given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=300), st.integers(4, 50))
+def test_thinning_keeps_the_ends_and_the_extremes(values, most):
+    kept = extremes(np.array(values), most).tolist()
+    assert len(kept) <= most and kept == sorted({0, *kept, len(values) - 1})
+    assert {min(values), max(values)} <= {values[place] for place in kept}
+
+
+def test_a_scalogram_puts_a_step_at_its_time_and_leaves_gaps_blank():
+    times = np.append(np.arange(64.0), np.arange(96.0, 128))
+    scales, image = scalogram(times, np.where(times < 32, 1.0, 0.5), 16)
+    assert scales.tolist() == [1, 2, 4, 8, 16, 32]
+    assert np.flatnonzero(image[0] > 1e-9).tolist() == [4]
+    assert image[0, 4] == pytest.approx(0.75) and np.isnan(image[:, 8:12]).all()
