@@ -4,13 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Matern
+from sklearn.metrics import pairwise_distances_argmin
 
-from nodescope.analysis.arrays import Floats
+from nodescope.analysis.arrays import Floats, Indices
+from nodescope.analysis.training import Runs
 
 FAMILY_DISTANCE = 0.3  # Nodes whose probes differ by less than about 30% tend to behave alike.
 UNPROBED_SPREAD = 0.5  # A node without probes is taken to be within about 1.6 times the average.
 SPREAD_FLOOR = 0.2  # Keeps the noise in a nearly constant metric from being magnified.
 FILL_ROUNDS = 20
+MAX_UNTRIED = 1100  # Nodes without runs that enter the fit, whose memory grows with their square.
 
 
 class Likeness(NamedTuple):
@@ -40,3 +43,18 @@ def likeness(log_speeds: Floats) -> Likeness:
     family = Matern(FAMILY_DISTANCE, nu=1.5)(features)
     kernels = np.stack([np.outer(speed, speed), mix @ mix.T, family, np.eye(n_nodes)])
     return Likeness(speed, (UNPROBED_SPREAD * (1 - known.mean(1))) ** 2, kernels)
+
+
+def representatives(log_speeds: Floats, groups: list[Runs]) -> tuple[Indices, Indices, Floats]:
+    """The nodes to fit, each node's stand-in among them, and how much faster it is than that."""
+    every = np.arange(len(log_speeds))
+    untried = np.setdiff1d(every, np.concatenate([group.nodes for group in groups]))
+    if len(untried) <= MAX_UNTRIED or not log_speeds.size:
+        return every, every, np.zeros(len(every))
+    filled = np.where(np.isnan(log_speeds), np.nanmean(log_speeds, 0), log_speeds)
+    by_speed = untried[np.argsort(filled[untried].mean(1))]
+    sample = by_speed[np.linspace(0, len(untried) - 1, MAX_UNTRIED // 2).astype(int)]
+    nearest = every.copy()
+    nearest[untried] = sample[pairwise_distances_argmin(filled[untried], filled[sample])]
+    kept, stand_in = np.unique(nearest, return_inverse=True)
+    return kept, stand_in, (filled - filled[nearest]).mean(1)

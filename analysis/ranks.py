@@ -133,3 +133,7 @@ def _chance_of_maximum(score: float, half_angles: Floats) -> float:
     heights = np.exp(-score * score / 2 / np.cos(np.outer(half_angles, (0, 0.5, 1))) ** 2)
     crossings = float(half_angles @ heights @ (1, 4, 1)) / (6 * math.pi)
     return math.erfc(score / math.sqrt(2)) / 2 + crossings
+
+
+def ramp_norms(lengths: Floats, count: int) -> Floats:
+    return np.sqrt(_ramp_products(lengths, lengths, count))

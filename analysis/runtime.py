@@ -76,12 +76,19 @@ class RuntimeModel:
         groups = Runs.by_workload(runs, nodes, sizes, cores, loads)
         tables, checks = {}, {}
         if groups:
+            from nodescope.analysis.likeness import representatives
             from nodescope.analysis.process import fit_process  # Imports scikit-learn.
 
-            fits = fit_process(speeds, list(groups.values()))
+            kept, stand_in, faster = representatives(speeds, list(groups.values()))
+            renumbered = [g._replace(nodes=stand_in[g.nodes]) for g in groups.values()]
+            fits = fit_process(speeds[kept], renumbered)
             for (name, group), fit in zip(groups.items(), fits, strict=True):
                 tables[name] = _Table(
-                    fit.mean, fit.variance, group.usual, fit.exponents, fit.exponent_variance
+                    fit.mean[stand_in] - faster,
+                    fit.variance[stand_in],
+                    group.usual,
+                    fit.exponents,
+                    fit.exponent_variance,
                 )
                 if fit.misordered:
                     checks[name] = Check(*fit.misordered, fit.trusted)

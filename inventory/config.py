@@ -23,6 +23,9 @@ class Config:
     transport: Transport | None = None
     python: str | None = None
     db: str | None = None
+    cluster: str | None = None
+    partition: str | None = None
+    account: str | None = None
     interface: str | None = None
     scratch: str | None = None
 

@@ -37,6 +37,10 @@ class Visit:
     load: Load = field(init=False)
     reached: bool = False
     recalled: bool = False  # Its load or its error comes from a watcher.
+    # Under Slurm: what a job would be given, after how long, and how many could start there.
+    granted: Load | None = None
+    wait_s: float = 0
+    slots: int = 1
     watched: frozenset[str] = frozenset()  # The probes that its watcher takes.
     error: NodeError | None = None
     time: float = field(default_factory=time.time)

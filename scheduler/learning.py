@@ -2,7 +2,10 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
 
 from nodescope import analysis
 from nodescope.inventory.history.bursts import latest_states
@@ -76,22 +79,30 @@ def unprobed(history: History, names: Iterable[str]) -> list[str]:
     return [name for name in names if main.get(name, name) not in known]
 
 
-def predictor(
-    model: analysis.RuntimeModel, needs: Needs, node: str, computing: float
-) -> Callable[[float], tuple[float, float, float]]:
-    """From the share of a core to a job's seconds there, and their interval.
+def predictors(
+    model: analysis.RuntimeModel, needs: Needs, nodes: Sequence[str], computing: float
+) -> list[Callable[[float], tuple[float, float, float]]]:
+    """For each node: from the share of a core to a job's seconds there, and their interval.
 
     Rivals slow only the `computing` share of its time.
     """
+    # In x = log(1 / share) the model's mean is a line and its variance a parabola, so three
+    # predictions for all nodes stand in for one at each node and share.
+    ask = functools.partial(
+        model.predict, needs.workload, nodes, size=needs.input_size, cores=needs.cores
+    )
+    found = [ask(load=1 - math.exp(-x)) for x in range(3)]
+    means = np.log([each.seconds for each in found]).T.tolist()
+    squares = (np.log([each.high / each.seconds for each in found]).T ** 2).tolist()
 
-    def predict(share: float) -> tuple[float, float, float]:
-        share = 1 / (1 - computing + computing / share)
-        found = model.predict(
-            needs.workload, [node], size=needs.input_size, cores=needs.cores, load=as_load(share)
-        )
-        return float(found.seconds[0]), float(found.low[0]), float(found.high[0])
+    def predict(mean: list[float], square: list[float], share: float) -> tuple[float, float, float]:
+        x = math.log(1 - computing + computing / share)
+        bend = square[0] - 2 * square[1] + square[2]
+        margin = math.sqrt(max(0, square[0] + x * (square[1] - square[0]) + x * (x - 1) * bend / 2))
+        middle = mean[0] + x * (mean[1] - mean[0])
+        return math.exp(middle), math.exp(middle - margin), math.exp(middle + margin)
 
-    return functools.lru_cache(16)(predict)
+    return [functools.partial(predict, *pair) for pair in zip(means, squares, strict=True)]
 
 
 def as_load(share: float) -> float:

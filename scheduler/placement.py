@@ -113,7 +113,7 @@ class Placement:
             wrong = [probe for probe, speed in speeds.get(visit, {}).items() if not speed.rate]
             if visit.name in unfit:
                 ranking.excluded[visit.name] = unfit[visit.name]
-            elif visit.error and visit.error.status != "unsupported":
+            elif visit.error and visit.error.status not in ("unsupported", "queued"):
                 ranking.excluded[visit.name] = visit.error.cause
             elif wrong:
                 ranking.excluded[visit.name] = f"wrong answer from {', '.join(wrong)}"
@@ -122,7 +122,12 @@ class Placement:
             else:
                 mixed = {p: speed for p, speed in speeds[visit].items() if p in self._mix}
                 candidates[node] = Candidate(
-                    visit.name, visit.load, mixed, visit.time, degradation=degraded.get(node)
+                    visit.name,
+                    visit.granted or visit.load,
+                    mixed,
+                    visit.time,
+                    degradation=degraded.get(node),
+                    wait_s=visit.wait_s,
                 )
         if needs.workload not in PROFILES:
             self._predict(candidates, ranking)
@@ -130,21 +135,25 @@ class Placement:
             c.predict(c.load.share(needs.cores))[0] for c in candidates.values() if c.predict
         ]
         duration_s = needs.duration_s or min(predicted, default=USUAL_DURATION_S)
+        by_slurm = any(visit.granted for visit in fit)  # It keeps cores and GPUs for each job.
         likely = heapq.nlargest(
             FORECAST_NODES, candidates, lambda node: self._promise(candidates[node])
         )
-        past = forecast.read_past(self._history, likely, time.time())
+        past = {} if by_slurm else forecast.read_past(self._history, likely, time.time())
         trends = forecast.trends(past, {node: candidates[node].load for node in likely}, duration_s)
         names = [candidate.name for candidate in candidates.values()]
         links = teams.read_links(self._history, names, time.time()) if choice_of_links else None
-        gpus = {visit.name: visit.facts.gpus or () if needs.gpus else () for visit in fit}
+        gpus = {
+            visit.name: visit.facts.gpus or () if needs.gpus and not by_slurm else ()
+            for visit in fit
+        }
 
         def decide(placed: Mapping[str, Sequence[Placed]], now: float) -> None:
             ready = []
             for node, candidate in candidates.items():
                 ours = placed.get(node, ())
                 taken = {gpu for job in ours if job.start > now - GPU_CLAIM_S for gpu in job.gpus}
-                free = free_gpus(needs, gpus[candidate.name], taken)
+                free = () if by_slurm else free_gpus(needs, gpus[candidate.name], taken)
                 ready.append(replace(candidate, placed=ours, trend=trends.get(node, 0), gpus=free))
             ranking.nodes = order(ready, self._mix, needs.cores, duration_s, now)
             if links and len(ready) >= needs.nodes:
@@ -195,7 +204,11 @@ class Placement:
     def _probe_where_needed(
         self, fleet: Fleet, speeds: Mapping[Visit, Mapping[str, Speed]]
     ) -> bool:
-        wanted = {visit: self._lacking(visit, known) for visit, known in speeds.items()}
+        wanted = {
+            visit: self._lacking(visit, known)
+            for visit, known in speeds.items()
+            if not visit.wait_s
+        }
         network = [PROBES[name] for name in self._wanted if PROBES[name].group == "network"]
         if any(probe in network for probes in wanted.values() for probe in probes):
             wanted = {visit: [*{*probes, *network}] for visit, probes in wanted.items()}
@@ -254,12 +267,14 @@ class Placement:
         sized = has_sizes(self._history, needs.workload)
         if needs.input_size and not sized:
             ranking.warnings.append(f"--size is ignored: no run of {needs.workload} has given one.")
-        for node in nodes:
+        for node, predict in zip(
+            nodes, learning.predictors(model, needs, nodes, computing), strict=True
+        ):
             candidates[node] = replace(
                 candidates[node],
                 runs=runs.get(node, 0),
                 estimates=estimates.get(node, 0),
-                predict=learning.predictor(model, needs, node, computing),
+                predict=predict,
                 fastest_s=None if sized else fastest.get(node),
             )
 
@@ -269,6 +284,26 @@ def rank_stored(history: History, names: Sequence[str], needs: Needs) -> Ranking
     visits = [Visit(Host(name)) for name in names]
     unfit = recall_any(history, visits, needs)
     return Placement(None, Recorder(history), needs, lambda *progress: None).rank(visits, unfit)
+
+
+def joined(parts: Mapping[str, Ranking], needs: Needs) -> Ranking:
+    """One ranking of several clusters' nodes. Predictions count only if every cluster has them."""
+    profile = needs.workload if needs.workload in PROFILES else DEFAULT_PROFILE
+    whole, candidates = Ranking(needs, profile), []
+    learned = all(part.runs or part.estimates for part in parts.values() if part.nodes)
+    for cluster, part in parts.items():
+        whole.excluded |= {f"{cluster}/{name}": why for name, why in part.excluded.items()}
+        whole.warnings += [f"{cluster}: {warning}" for warning in part.warnings]
+        whole.runs += part.runs * learned
+        whole.estimates += part.estimates * learned
+        for entry in part.nodes:
+            predict = entry.candidate.predict if learned else None
+            candidates.append(
+                replace(entry.candidate, name=f"{cluster}/{entry.name}", predict=predict)
+            )
+    duration_s = needs.duration_s or USUAL_DURATION_S
+    whole.nodes = order(candidates, PROFILES[profile], needs.cores, duration_s, time.time())
+    return whole
 
 
 def _hardware_since(changes: Sequence[tuple[float, Mapping[str, Any]]]) -> float:

@@ -37,6 +37,7 @@ class Candidate:
     fastest_s: float | None = None  # Of its runs, had it been idle.
     predict: Callable[[float], Interval] | None = None  # Given the share of a core.
     degradation: str | None = None
+    wait_s: float = 0  # Until Slurm has room there.
     gpus: tuple[int, ...] | None = ()  # The free ones, best first. None if they are too few.
 
 
@@ -180,6 +181,9 @@ def _judge(
         * (1 + ahead.delay * share)
         * (1 + NEIGHBOURS * min(1, ours))
     )
+    if candidate.wait_s:
+        cost *= 1 + candidate.wait_s * share / work_s
+        reasons[0] = f"full, for up to {format_duration(candidate.wait_s)}"
     return Ranked(candidate, cores, ahead, work_s, predicted, swing, cost, error, reasons)
 
 

@@ -1,21 +1,12 @@
 """The output of `sinfo`, with its header."""
 
-import re
 from pathlib import Path
 
 from nodescope.inventory.errors import InputError
 from nodescope.inventory.formats.lines import located
 from nodescope.inventory.hosts import Inventory
 from nodescope.inventory.names import expand
-
-SPELLED_OUT = {"alloc": "allocated", "mix": "mixed", "comp": "completing", "futr": "future"}
-SPELLED_OUT |= dict.fromkeys(("drained", "draining", "drng"), "drain")
-
-
-def state_words(state: str) -> list[str]:
-    """`idle*` is idle and not responding, and DRAIN is a flag beside the state."""
-    words = [SPELLED_OUT.get(word, word) for word in re.findall("[a-z_]+", state.lower())]
-    return words + ["not_responding"] * ("*" in state)
+from nodescope.inventory.slurm import state_words
 
 
 def read(path: Path, text: str) -> Inventory | None:

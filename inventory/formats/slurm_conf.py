@@ -7,9 +7,9 @@ from pathlib import Path
 
 from nodescope.inventory.errors import InputError
 from nodescope.inventory.formats.lines import MAX_BYTES, content_lines, located
-from nodescope.inventory.formats.sinfo import state_words
 from nodescope.inventory.hosts import Inventory
 from nodescope.inventory.names import expand, terms
+from nodescope.inventory.slurm import state_words
 from nodescope.inventory.text import mistake, read_text
 
 MAX_INCLUDES = 1000

@@ -43,6 +43,12 @@ def record_bursts(history: History, seen: Sighting, new: Iterable[Burst], swings
                     "stepped": False,
                 }
                 found = connection.scalar(series.insert().returning(series.c.id), row)
+            # A server may have committed it just as the connection broke.
+            same = sa.select(bursts.c.id).filter_by(
+                series_id=found, time=burst.time, reason=burst.reason
+            )
+            if burst.reason != Reason.ASKED and connection.scalar(same):
+                continue
             connection.execute(bursts.insert(), {"series_id": found, **_burst_row(burst)})
             regular = series.c.id == found, bursts.c.reason != Reason.CONFIRMING
             recent = _JOINED.where(*regular).order_by(bursts.c.time.desc())
@@ -67,7 +73,13 @@ def _burst_row(burst: Burst) -> dict[str, Any]:
 
 
 _JOINED = sa.select(
-    *_KEY, series.c.unit, series.c.higher_is_better, series.c.stepped, bursts, nodes.c.name
+    *_KEY,
+    series.c.unit,
+    series.c.higher_is_better,
+    series.c.stepped,
+    bursts,
+    nodes.c.name,
+    nodes.c.cluster,
 ).select_from(bursts.join(series).join(nodes))
 
 

@@ -60,7 +60,10 @@ def read_conditions(history: History, until: float) -> dict[str, Condition]:
             found[name].look = Look(*row)
         for name, moment, error in connection.execute(last(failures, "time", "error")):
             found[name].failure = (moment, error)
-        for name, count in connection.execute(most.group_by(nodes.c.name)):
+        limited = [name for name, known in found.items() if known.look and known.look.quota]
+        for name, count in connection.execute(
+            most.where(nodes.c.name.in_(limited)).group_by(nodes.c.name)
+        ):
             found[name].most_cores = count
         for name, series, start in connection.execute(accepted.order_by(acceptances.c.id)):
             found[name].accepted[series] = start

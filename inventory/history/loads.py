@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
+from nodescope.inventory.history.backends import Whole
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.schema import failures, loads, nodes
 from nodescope.inventory.load import Load
@@ -14,7 +15,7 @@ def read_demand(
     history: History, names: Collection[str], now: float, slot_s: float, slots: int
 ) -> dict[str, dict[int, float]]:
     """Each node's mean demand in each slot of time, by the slot's age. The newest has age 0."""
-    age = sa.cast((now - loads.c.time) / slot_s, sa.Integer).label("age")
+    age = Whole((now - loads.c.time) / slot_s).label("age")
     query = sa.select(nodes.c.name, age, sa.func.avg(loads.c.demand)).join(loads)
     recent = loads.c.time.between(now - slot_s * (slots - 1), now)
     query = query.where(

@@ -8,6 +8,12 @@ from pathlib import Path
 from nodescope.inventory.errors import InputError
 from nodescope.inventory.folders import data_folder
 
+DEFAULT_CLUSTER, ALL_CLUSTERS = "default", "all"
+
+
+def is_server(location: str) -> bool:
+    return location.lower().startswith(("postgresql://", "postgres://", "postgresql+psycopg://"))
+
 
 def path_of(location: str | None) -> Path:
     if not location:
@@ -15,7 +21,9 @@ def path_of(location: str | None) -> Path:
     if location.startswith("sqlite:///"):
         return Path(location.removeprefix("sqlite:///"))
     if "://" in location:  # The rest may hold a password.
-        raise InputError(f"--db takes a path or a sqlite:/// URL, not {location.split(':')[0]}://.")
+        raise InputError(
+            f"--db takes a path or a postgresql:// URL, not {location.split(':')[0]}://."
+        )
     return Path(location).expanduser()
 
 
@@ -25,6 +33,8 @@ def open_to_read(path: Path, timeout_s: float) -> contextlib.closing[sqlite3.Con
 
 
 def is_watched(location: str | None, within_s: float) -> bool:
+    if location and is_server(location):
+        return True  # It may be.
     with contextlib.suppress(sqlite3.Error, OSError), open_to_read(path_of(location), 2) as file:
         recent = "SELECT 1 FROM watches WHERE time > ?"
         return file.execute(recent, (time.time() - within_s,)).fetchone() is not None

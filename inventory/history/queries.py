@@ -2,10 +2,13 @@
 
 import sqlite3
 import time
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from nodescope.inventory.errors import InputError, printable
-from nodescope.inventory.history.database import LOCK_WAIT_S, History
+from nodescope.inventory.history.backends import LOCK_WAIT_S
+from nodescope.inventory.history.database import History
 from nodescope.inventory.history.location import open_to_read
 from nodescope.inventory.history.schema import USUALLY_VALID_S
 
@@ -42,8 +45,53 @@ _READING = (
 )
 
 
-def run_query(history: History, query: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-    """The columns' names, and the rows."""
+Result = tuple[list[str], list[tuple[Any, ...]]]  # The columns' names, and the rows.
+ONLY_READS = "--sql can only read. Give it one SELECT."
+
+
+def run_query(history: History, query: str) -> Result:
+    return _in_file(history.path, query) if history.path else _on_server(history, query)
+
+
+def _bounded(found: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    rows, size = [], 0
+    for row in found:
+        rows.append(row)
+        size += sum(len(cell) for cell in row if isinstance(cell, str | bytes))
+        if len(rows) > MAX_ROWS or size > MAX_RESULT_BYTES:
+            raise InputError(f"a result may have {MAX_ROWS:,} rows and 256 MiB. Add a LIMIT.")
+    return rows
+
+
+def _on_server(history: History, query: str) -> Result:
+    import psycopg
+
+    views = ", ".join(f"{name} AS NOT MATERIALIZED ({view})" for name, view in VIEWS.items())
+    wrapped = (
+        f"WITH {views.format(now=time.time())} SELECT * FROM ({query.rstrip('; ')}\n) AS asked"
+    )
+    with history.reading() as connection:
+        connection.exec_driver_sql(
+            f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {1000 * MAX_S:.0f}"
+        )
+        driver: Any = connection.connection.driver_connection
+        try:
+            with driver.cursor(
+                "asked"
+            ) as cursor:  # A named cursor takes one statement, and no more.
+                cursor.itersize = 50_000
+                cursor.execute(wrapped)
+                return [column.name for column in cursor.description], _bounded(cursor)
+        except psycopg.errors.QueryCanceled:
+            raise InputError(f"the query took more than the limit of {MAX_S} s.") from None
+        except (psycopg.Error, UnicodeError) as error:
+            cause = printable(str(error).partition("\n")[0])
+            raise InputError(
+                f"--sql: {cause}. It takes one SELECT, on {', '.join(VIEWS)}."
+            ) from None
+
+
+def _in_file(path: Path, query: str) -> Result:
     deadline, denied = time.monotonic() + MAX_S, []
 
     def authorise(action: int, *details: object) -> int:
@@ -52,26 +100,19 @@ def run_query(history: History, query: str) -> tuple[list[str], list[tuple[Any, 
         return sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
 
     try:
-        with open_to_read(history.path, LOCK_WAIT_S) as connection:
+        with open_to_read(path, LOCK_WAIT_S) as connection:
             for name, view in VIEWS.items():
                 connection.execute(f"CREATE TEMP VIEW {name} AS {view.format(now=time.time())}")
             connection.set_authorizer(authorise)
             connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
             connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_CELL_BYTES)
-            cursor, rows, size = connection.execute(query), [], 0
-            for row in cursor:
-                rows.append(row)
-                size += sum(len(cell) for cell in row if isinstance(cell, str | bytes))
-                if len(rows) > MAX_ROWS or size > MAX_RESULT_BYTES:
-                    raise InputError(
-                        f"a result may have {MAX_ROWS:,} rows and 256 MiB. Add a LIMIT."
-                    )
+            rows = _bounded(cursor := connection.execute(query))
             if not cursor.description:
                 raise InputError("--sql needs a SELECT.")
             return [column[0] for column in cursor.description], rows
     except (sqlite3.Error, UnicodeError) as error:
         if denied or "cannot modify" in str(error):
-            raise InputError("--sql can only read. Give it one SELECT.") from None
+            raise InputError(ONLY_READS) from None
         if time.monotonic() > deadline:
             raise InputError(f"the query took more than the limit of {MAX_S} s.") from None
         views = f" The views are {', '.join(VIEWS)}." * ("no such table" in str(error))

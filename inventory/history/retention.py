@@ -4,6 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from nodescope.inventory.history.backends import Whole
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.schema import aliases, bursts, failures, loads, series
 from nodescope.inventory.records import Reason
@@ -18,7 +19,7 @@ OLDEST_S = 400 * DAY_S
 
 
 def _surplus(table: sa.Table, where: list[Any], slot_s: float, *, by: Any, first: Any) -> Any:
-    slot = sa.cast(table.c.time / slot_s, sa.BigInteger)
+    slot = Whole(table.c.time / slot_s)
     place = sa.func.row_number().over(partition_by=[by, slot], order_by=[*first, table.c.id])
     ranked = sa.select(table.c.id, place.label("place")).where(*where).subquery()
     return table.delete().where(table.c.id.in_(sa.select(ranked.c.id).where(ranked.c.place > 1)))

@@ -1,7 +1,10 @@
 """Whole series as arrays, for analysis."""
 
+import contextlib
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -12,9 +15,10 @@ from nodescope.inventory.history.schema import bursts, nodes, series
 from nodescope.inventory.records import SAMPLE, Moment, Reason, SeriesKey
 
 Floats = NDArray[np.float64]
+SERIES_AT_ONCE = 100  # In one transaction, for which writers have to wait.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Trace:
     """One series in time order. Figures are NaN where the answer was wrong."""
 
@@ -35,6 +39,8 @@ class Trace:
         """The values as positive speeds, so that a loss is a share of one."""
         if not len(values):
             return values
+        if values.min() > 0:
+            return values if self.higher_is_better else 1 / values
         middle = np.median(values)
         if middle < 0 or (middle == 0 and not self.higher_is_better):  # Shares need another zero.
             values = values - values.min() + (np.abs(values).mean() or 1)
@@ -50,32 +56,64 @@ def read_traces(
     since: Moment | None = None,
     names: Collection[str] | None = None,
     probes: Collection[str] | None = None,
+    delivered: bool = True,
 ) -> list[Trace]:
-    columns = (bursts.c.time, bursts.c.capacity, bursts.c.delivered, bursts.c.quiet, bursts.c.busy)
-    one = sa.select(*columns, bursts.c.reason == Reason.CONFIRMING).where(
-        bursts.c.series_id == sa.bindparam("series"),
-        bursts.c.time.between(sa.bindparam("since"), sa.bindparam("until")),
+    """Without `delivered`, that is a stand-in and no figure: judging saves the time to read it."""
+    about = series.c.unit, series.c.higher_is_better, series.c.stepped
+    listed = sa.select(
+        series.c.id, nodes.c.name, *about, *(series.c[f.name] for f in fields(SeriesKey))
     )
-    one = one.order_by(bursts.c.time, bursts.c.id)
-    listed = sa.select(series, nodes.c.name).join(nodes).where(nodes.c.cluster == history.cluster)
+    listed = listed.join(nodes).where(nodes.c.cluster == history.cluster).order_by(series.c.id)
     with history.reading() as connection:
-        heads = connection.execute(listed.order_by(series.c.id)).all()
-    found = []
-    for head in heads:
-        if (names is not None and head.name not in names) or (probes and head.probe not in probes):
-            continue
-        with history.reading() as connection:  # One at a time, so that writers need not wait long.
-            limits = {"series": head.id, "until": until.limit(head.stepped)}
-            limits["since"] = since.limit(head.stepped, -1e300) if since else -1e300
-            rows = connection.execute(one, limits).all()
-        if rows:
-            times, capacity, delivered, quiet, busy, extra = np.array(
-                list(zip(*rows, strict=True)), float
-            )
-            key = SeriesKey(*(getattr(head, field.name) for field in fields(SeriesKey)))
-            about = (head.id, head.name, key, head.unit, head.higher_is_better, head.stepped)
-            found.append(Trace(*about, times, capacity, delivered, quiet > 0, busy, extra > 0))
+        heads = connection.execute(
+            listed.where(series.c.probe.in_(probes)) if probes else listed
+        ).all()
+    heads = [head for head in heads if names is None or head.name in names]
+    found, key_of = [], functools.cache(SeriesKey)
+    for first in range(0, len(heads), SERIES_AT_ONCE):
+        some = heads[first : first + SERIES_AT_ONCE]
+        owners, *columns = _columns(history, [head[0] for head in some], delivered)
+        ends = np.searchsorted(owners, [head[0] for head in some], "right").tolist()
+        limits = [
+            (since.limit(kind, -1e300) if since else -1e300, until.limit(kind))
+            for kind in (False, True)
+        ]
+        for (number, node, unit, higher, stepped, *key), start, stop in zip(
+            some, [0, *ends], ends, strict=False
+        ):
+            if since or until.dated or until.step is not None:
+                times = columns[0][start:stop]
+                stop = start + int(np.searchsorted(times, limits[stepped][1], "right"))
+                start += int(np.searchsorted(times, limits[stepped][0]))
+            if start < stop:
+                own = (column[start:stop] for column in columns)
+                found.append(Trace(number, node, key_of(*key), unit, higher, stepped, *own))
     return found
+
+
+def _columns(history: History, ids: list[int], delivered: bool) -> list[Any]:
+    """The series' ids, and then Trace's arrays. Ten million rows need the driver's own cursor."""
+    marks = """4 * series_id + CASE WHEN reason = 'confirming' THEN 2 ELSE 0 END
+        + CASE WHEN quiet THEN 1 ELSE 0 END"""
+    query = f"""SELECT {marks}, time, capacity, busy{", delivered" * delivered} FROM bursts
+        WHERE series_id IN ({",".join(map(str, ids))}) ORDER BY series_id, time, id"""
+    row = np.dtype([("", "i8"), ("", "f8"), ("", "f8"), ("", "f4"), *[("", "f8")] * delivered])
+    with (
+        history.reading() as connection,
+        contextlib.closing(connection.connection.cursor()) as cursor,
+    ):
+        cursor.execute(query)
+        table = np.array(cursor.fetchall(), row)
+    packed, times, capacity, busy, *rest = (table[name].copy() for name in row.names or ())
+    return [
+        packed >> 2,
+        times,
+        capacity,
+        *(rest or [capacity]),
+        packed & 1 > 0,
+        busy,
+        packed & 2 > 0,
+    ]
 
 
 def read_raw(history: History, trace: Trace) -> Trace | None:

@@ -3,7 +3,7 @@
 import contextlib
 import socket
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from nodescope.inventory.hosts import Host
 from nodescope.inventory.transports import choice, openssh
 from nodescope.inventory.transports.pacing import CONNECT_TIMEOUT_S, persist, shared_door
 from nodescope.inventory.transports.pipe import Pipe, ProcessPipe
+from nodescope.inventory.transports.request import Request
 from nodescope.inventory.transports.ssh_config import Resolver, SshConfig
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Transport(StrEnum):
     AUTO = "auto"
     PARAMIKO = "paramiko"
     OPENSSH = "openssh"
+    SLURM = "slurm"
     LOCAL = "local"
 
 
@@ -37,6 +39,7 @@ class Access:
     ssh_config: Path | None = None
     python: str | None = None
     timeout_s: float = CONNECT_TIMEOUT_S  # For a node to show that it is switched on.
+    slurm: Request = field(default_factory=Request)
 
 
 def is_this_machine(name: str) -> bool:
@@ -54,9 +57,16 @@ class Connector:
         self._resolver = Resolver(access.ssh_config)
         self._lock = threading.Lock()
         self._paramiko: ParamikoClient | None = None
+        self._slurm = None
+        if access.transport == Transport.SLURM:
+            from nodescope.inventory.transports.slurm import SlurmClient
+
+            self._slurm = SlurmClient(access.slurm)
 
     def open(self, host: Host, command: str) -> Pipe:
         """Start a shell command on a node. Raises NodeError."""
+        if self._slurm:
+            return self._slurm.open(host.name, command)
         transport = self.access.transport
         auto = transport == Transport.AUTO
         here = auto and host == Host(host.name) and is_this_machine(host.name)
@@ -97,5 +107,7 @@ class Connector:
             return self._paramiko
 
     def close(self) -> None:
+        if self._slurm:
+            self._slurm.close()
         if self._paramiko:
             self._paramiko.close()

@@ -45,7 +45,7 @@ def slurm_refusal(said: str) -> NodeError | None:
     if "pam_slurm" not in said and "no active jobs" not in said:
         return None
     cause = "pam_slurm_adopt admits only users who have a job on the node"
-    return NodeError("auth", cause, "Get one with salloc, then try again.")
+    return NodeError("auth", cause, "Use --transport slurm.")
 
 
 def denied(user: str, locked_key: str = "") -> NodeError:

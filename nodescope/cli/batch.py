@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from nodescope.cli import jobs, options, output
 from nodescope.cli.choosing import needs_from, ranked, usable
 from nodescope.cli.job_options import Detach, RecordArguments, job_from
 from nodescope.cli.setup import Setup
-from nodescope.inventory.errors import InputError, printable
+from nodescope.inventory.errors import InputError, NodescopeError, printable
 from nodescope.inventory.units import format_duration, plural
 from nodescope.scheduler.jobs.spec import Job
 from nodescope.scheduler.needs import Needs
@@ -24,8 +25,10 @@ if TYPE_CHECKING:
     from nodescope.scheduler.fleet import Visit
     from nodescope.scheduler.jobs.ledger import Ledger, Task
     from nodescope.scheduler.jobs.orders import Order
+    from nodescope.scheduler.jobs.register import Detached
 
 SHOWN = 10  # Tasks that went wrong.
+SLURM_POLL_S = 30  # At the slowest. Its controller serves everybody.
 
 
 @options.gathered(setup=Setup, needs=needs_from, job=job_from)
@@ -114,10 +117,11 @@ def _start(
     from nodescope.scheduler.jobs.batch import Batch
     from nodescope.scheduler.jobs.ledger import State
     from nodescope.scheduler.recorder import Recorder
+    from nodescope.scheduler.slurm import jobs as slurm_jobs
 
     with ranked(
         setup, order.needs, lambda found, now: order.claims(len(due), found.able, now), bool(title)
-    ) as (ranking, _, visits):
+    ) as (ranking, fleet, visits):
         nodes = usable(ranking, visits, failures_follow=True)
         # Tasks that were running when we were killed have surely ended only on a node that answers.
         answering = {visit.name for visit in visits if visit.reached}
@@ -129,11 +133,15 @@ def _start(
             return None, visits
         for visit, _entry in nodes:  # Such as kernels being unsupported, which stops no task.
             visit.error = None
-        if title:
-            way = [visit.host for visit, _ in nodes], setup.access(), setup.history.location
-            entry = register.register(title, ledger.folder, *way)
-            detached.hand_over(entry, order, ledger, due, nodes, ranking.claims)
-            return entry.id, visits
+        if title or setup.through_slurm:
+            way = [visit.host for visit, _ in nodes], setup.access(), setup.history
+            entry = register.register(title or "batch", ledger.folder, *way)
+            engine = slurm_jobs if setup.through_slurm else detached
+            for visit in visits if setup.through_slurm else ():
+                fleet.leave(visit)
+            with contextlib.nullcontext() if title else _awaited(entry, ledger, due):
+                engine.hand_over(entry, order, ledger, due, nodes, ranking.claims)
+            return entry.id if title else None, visits
         recorder = Recorder(setup.history)
         with _progress(len(due)) as tell:
             Batch(order, ledger, recorder, tell).run(due, nodes)
@@ -141,6 +149,29 @@ def _start(
         output.warn(f"nodescope: {recorder.error}")
     jobs.store_runs(setup.history, [])
     return None, visits
+
+
+@contextlib.contextmanager
+def _awaited(job: "Detached", ledger: "Ledger", tasks: Sequence["Task"]) -> Iterator[None]:
+    """Wait for what the block submits to Slurm, and cancel it if we are interrupted."""
+    from nodescope.scheduler.jobs.register import forget
+
+    told = {task.number: task.state for task in tasks}
+    with jobs.collecting(job) as collector, _progress(len(tasks)) as tell:
+        try:
+            yield
+            began = time.monotonic()
+            while any(task.away for task in tasks):
+                time.sleep(min(SLURM_POLL_S, 0.5 + (time.monotonic() - began) / 20))
+                with contextlib.suppress(NodescopeError):  # Slurm's controller may be restarting.
+                    collector.collect(ledger)
+                for task in tasks:
+                    if told[task.number] != task.state:
+                        told[task.number] = task.state
+                        tell(task)
+        finally:
+            collector.collect(ledger, cancel=True)
+            forget(job)
 
 
 def _outcome(task: "Task") -> str:

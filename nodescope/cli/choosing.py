@@ -1,24 +1,28 @@
 """What `rank`, `best` and `run` share: from options to a ranking."""
 
 import contextlib
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from nodescope.cli import options, output
 from nodescope.cli.setup import Setup
+from nodescope.inventory import slurm
 from nodescope.inventory.errors import InputError, NodescopeError, printable
 from nodescope.inventory.history.location import is_watched
 from nodescope.inventory.units import parse_duration, parse_size
 from nodescope.scheduler.fleet import Fleet, Visit
 from nodescope.scheduler.needs import FRESH_S, Needs, look_around
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
+from nodescope.scheduler.slurm import looks
 
 if TYPE_CHECKING:
     from nodescope.scheduler.placement import Ranking, Taking
     from nodescope.scheduler.ranking import Ranked
 
 SWITCHED_OFF_S = 2.5  # Leaves room to answer within 3 s.
+SLURM_WAIT_S = 5
 
 
 def needs_from(
@@ -66,12 +70,20 @@ def ranked(
     needs = replace(needs, workload=needs.workload or DEFAULT_PROFILE)
     visits = [Visit(host) for host in setup.hosts()]
     unfit = {}
-    plain = not (needs.arch or needs.isa or needs.gpus)
+    plain = not (setup.through_slurm or needs.arch or needs.isa or needs.gpus)
     if recalling and plain and is_watched(setup.db or setup.config.db, FRESH_S):
         from nodescope.scheduler.recall import recall
 
         unfit = recall(setup.history, visits, needs)
-    with Fleet(setup.access(SWITCHED_OFF_S)) as fleet:
+    access = setup.access(SWITCHED_OFF_S)
+    if setup.through_slurm:
+        unfit = _slurm_look(setup, visits, needs)
+        if not setup.queue_wait:  # A ranking waits only briefly to probe a new node.
+            access = replace(access, slurm=replace(access.slurm, wait_s=SLURM_WAIT_S))
+    elif slurm.is_present():
+        with contextlib.suppress(NodescopeError):  # Slurm may be down, and the nodes still there.
+            unfit |= looks.rule_out(visits, slurm.read_nodes(SWITCHED_OFF_S))
+    with Fleet(access) as fleet:
         # Loading SQLAlchemy takes as long as the nodes do, so the two overlap.
         unfit |= look_around(fleet, visits, needs, meanwhile=lambda: setup.history)
         from nodescope.scheduler.placement import Placement
@@ -90,13 +102,28 @@ def ranked(
                 placement.release()
 
 
+def _slurm_look(setup: Setup, visits: Sequence[Visit], needs: Needs) -> dict[str, str]:
+    from nodescope.inventory.history.nodes import facts_at
+
+    facts = facts_at(setup.history, time.time()) if needs.isa else {}
+    flags = {name: known["isa"] for name, known in facts.items()}
+    return looks.look(visits, needs, setup.access().slurm, flags)
+
+
 def ranked_from_history(setup: Setup, needs: Needs) -> "Ranking":
-    from nodescope.scheduler.placement import rank_stored
+    from nodescope.inventory.history.nodes import reachable_names
+    from nodescope.scheduler.placement import joined, rank_stored
 
     if needs.arch or needs.isa or needs.gpus:
         raise InputError("--arch, --isa and --gpus need a look at the nodes, so not --stored.")
     needs = replace(needs, workload=needs.workload or DEFAULT_PROFILE)
-    return rank_stored(setup.history, [host.name for host in setup.hosts()], needs)
+    if not setup.across:
+        return rank_stored(setup.history, [host.name for host in setup.hosts()], needs)
+    parts = {}
+    for part in setup.each_cluster():
+        names = sorted(part.stored_names(warn=False) & {*reachable_names(part.history)})
+        parts[part.history.cluster] = rank_stored(part.history, names, needs)
+    return joined(parts, needs)
 
 
 def usable(

@@ -20,7 +20,7 @@ def destination(path: Path | None, history: "History") -> Iterator[IO[bytes]]:
     if path is None or str(path) == "-":
         yield sys.stdout.buffer
         return
-    if path.exists() and path.samefile(history.path):
+    if history.path and path.exists() and path.samefile(history.path):
         raise InputError(f"{path} is the history itself.")
     special = path.exists() and not path.is_file()
     draft = path if special else path.resolve().with_name(f".{path.name}.{os.getpid()}")

@@ -1,9 +1,11 @@
 """`nodescope history`."""
 
+import heapq
 import json
 import math
 import time
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Annotated, Any
 
 from typer import Option
@@ -70,17 +72,26 @@ def history(
         return
     if follow:
         _follow(setup, probes, start, after, raw, as_json)
-    names, wanted, more = setup.stored_names(), setup.stored_probes(probes), {}
-    if latest:
-        rows, expired = _latest(setup, names, wanted, parse_duration(max_age) if max_age else None)
-        more["expired"] = expired
-        if expired and not as_json:
-            output.warn(f"{fold({entry['node'] for entry in expired})}: expired values left out")
-    else:
-        rows = list(read_rows(setup.history, names, wanted, start, end))
-    found, describe = [(row.name, burst_of(row)) for row in rows], _samples if raw else _summary
+    rows, expired = list[Any](), list[dict[str, Any]]()
+    for part in setup.each_cluster():
+        names, wanted = part.stored_names(not setup.across), _probes(part, probes, setup.across)
+        if latest:
+            current, old = _latest(
+                part, names, wanted, parse_duration(max_age) if max_age else None
+            )
+            rows, expired = rows + current, expired + old
+        else:
+            rows += read_rows(part.history, names, wanted, start, end)
+    if expired and not as_json:
+        output.warn(f"{fold({entry['node'] for entry in expired})}: expired values left out")
+    more, describe = {"expired": expired} if latest else {}, _samples if raw else _summary
+    found = [(f"{row.cluster}/" * setup.across + row.name, burst_of(row)) for row in rows]
     if as_json:
-        output.print_json({"samples": [x for pair in found for x in describe(*pair)], **more})
+        pairs = zip(rows, found, strict=True)
+        samples = [
+            x | {"cluster": row.cluster} for row, (_, b) in pairs for x in describe(row.name, b)
+        ]
+        output.print_json({"samples": samples, **more})
     elif not found:
         output.warn("Nothing stored matches. `nodescope probe` takes measurements.")
     elif raw:
@@ -89,6 +100,16 @@ def history(
     else:
         cells = ([format_when(b.time, b.stepped), node, *burst_cells(b)] for node, b in found)
         output.print_table(("time", "node", *HEADERS), cells)
+
+
+def _probes(setup: Setup, words: Sequence[str] | None, lenient: bool) -> list[str] | None:
+    """Across clusters, a metric that one of them lacks is no mistake."""
+    try:
+        return setup.stored_probes(words)
+    except InputError:
+        if not lenient:
+            raise
+        return ",".join(words or ()).split(",")
 
 
 def _latest(
@@ -103,7 +124,12 @@ def _latest(
                 current.append(row)
             else:
                 expired.append(
-                    {"time": format_time(row.time), "node": row.name, "metric": row.probe}
+                    {
+                        "time": format_time(row.time),
+                        "cluster": row.cluster,
+                        "node": row.name,
+                        "metric": row.probe,
+                    }
                 )
     return current, expired
 
@@ -119,15 +145,32 @@ def _follow(
     """Rows are numbered in the order stored, so following the numbers misses and repeats none."""
     from nodescope.inventory.history.bursts import burst_of, last_id, read_rows
 
-    wanted = setup.stored_probes(probes)
-    done = after or 0 if since or after is not None else last_id(setup.history)
+    done = after or 0 if since or after is not None else last_id(setup.database)
+    for part in () if setup.across else [setup]:
+        part.stored_probes(probes)  # For its check.
     while True:
-        if (newest := last_id(setup.history)) > done:
-            names = setup.stored_names(warn=False)
-            for row in read_rows(setup.history, names, wanted, since, ids=(done, newest)):
+        if (newest := last_id(setup.database)) > done:
+            streams = [
+                read_rows(
+                    p.history,
+                    p.stored_names(False),
+                    _probes(p, probes, True),
+                    since,
+                    ids=(done, newest),
+                )
+                for p in setup.each_cluster()
+            ]
+            for row in heapq.merge(*streams, key=lambda row: row.id):
                 for sample in (_samples if raw else _summary)(row.name, burst_of(row)):
-                    line = json.dumps({"id": row.id, **sample}) if as_json else _line(sample)
-                    print(line, flush=True)
+                    if as_json:
+                        print(
+                            json.dumps({"id": row.id, **sample, "cluster": row.cluster}), flush=True
+                        )
+                    else:
+                        print(
+                            _line(sample | {"node": f"{row.cluster}/" * setup.across + row.name}),
+                            flush=True,
+                        )
             done = newest
         since = None  # It bounds only what was there before us.
         output.exit_if_unread(POLL_S)
@@ -146,14 +189,18 @@ def _query(setup: Setup, sql: str, as_json: bool) -> None:
     def plain(cell: object) -> object:
         if isinstance(cell, float) and not math.isfinite(cell):
             return None
-        return cell.hex() if isinstance(cell, bytes) else cell
+        if isinstance(cell, Decimal):
+            return plain(float(cell))
+        if cell is None or isinstance(cell, str | int | float):
+            return cell
+        return cell.hex() if isinstance(cell, bytes) else str(cell)
 
     def shown(cell: object) -> str:
         if isinstance(cell, float):
             return f"{cell:.6g}" if abs(cell) < 1e6 else f"{cell:.0f}"
         return "" if cell is None else printable(plain(cell), 2000)
 
-    columns, rows = run_query(setup.history, sql)
+    columns, rows = run_query(setup.database, sql)
     if as_json:
         keys = [f"{c}:{i + 1}" if c in columns[:i] else c for i, c in enumerate(columns)]
         objects = [dict(zip(keys, map(plain, row), strict=True)) for row in rows]

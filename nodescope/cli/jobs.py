@@ -16,6 +16,7 @@ from nodescope.cli import options, output
 from nodescope.inventory.errors import HistoryError, InputError, NodescopeError, printable
 from nodescope.inventory.names import fold
 from nodescope.inventory.records import Outcome, Run
+from nodescope.inventory.transports import Transport
 from nodescope.inventory.units import format_duration, format_time, format_when, plural
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from nodescope.scheduler.jobs.detached import Collector
     from nodescope.scheduler.jobs.ledger import Ledger, Task
     from nodescope.scheduler.jobs.register import Detached
+    from nodescope.scheduler.slurm import jobs as slurm_jobs
 
 FOLLOW_S = 1
 
@@ -42,22 +44,24 @@ def store_runs(history: "History", runs: Sequence[Run]) -> None:
 
 
 @contextlib.contextmanager
-def _collector(job: "Detached") -> Iterator["Collector"]:
+def collecting(job: "Detached") -> Iterator["Collector | slurm_jobs.Collector"]:
     from nodescope.inventory.history.claims import release_claims
     from nodescope.inventory.history.database import History
     from nodescope.scheduler.fleet import Fleet
     from nodescope.scheduler.jobs.detached import Collector
+    from nodescope.scheduler.slurm import jobs as slurm_jobs
 
     with Fleet(job.access) as fleet:
-        collector = Collector(job, fleet)
+        in_slurm = job.access.transport == Transport.SLURM
+        collector = slurm_jobs.Collector(job) if in_slurm else Collector(job, fleet)
         try:
             yield collector
         finally:
             if collector.runs:
-                store_runs(History(job.db), collector.runs)
+                store_runs(History(job.db, job.cluster), collector.runs)
             with contextlib.suppress(HistoryError):  # They lapse by themselves in the end.
                 if collector.claims:
-                    release_claims(History(job.db), collector.claims)
+                    release_claims(History(job.db, job.cluster), collector.claims)
 
 
 def _own(job: "Detached", ledger: "Ledger | None") -> list["Task"]:
@@ -73,7 +77,7 @@ def _collect(job: "Detached", cancel: bool = False) -> tuple["Ledger | None", li
     if not (present or cancel):
         raise NodescopeError(f"{job.results} is gone. Put it back, or `nodescope cancel {job.id}`.")
     opened = open_ledger(job.results) if present else contextlib.nullcontext()
-    with _collector(job) as collector, opened as ledger:
+    with collecting(job) as collector, opened as ledger:
         collector.collect(ledger, cancel=cancel)
     return ledger, [visit for visit in collector.visits if visit.reached or visit.error]
 
@@ -86,9 +90,11 @@ def take_back(ledger: "Ledger", retry_lost: bool) -> list["Visit"]:
     tokens, visits = {task.job for task in ledger.tasks.values() if task.away}, []
     for job in registered() if tokens else ():
         if job.token in tokens:
-            with _collector(job) as collector:
+            with collecting(job) as collector:
                 collector.collect(ledger, withdraw=True)
             visits += collector.visits
+            if job.access.transport == Transport.SLURM:  # It knows which are lost.
+                retry_lost = False
     answered = {visit.name for visit in visits if visit.reached and not visit.error}
     for task in ledger.tasks.values():
         if retry_lost and task.away and task.run and task.run.node not in answered:
@@ -243,7 +249,7 @@ def logs(
     if (number is None and len(known) > 1) or (number or 1) not in known:
         raise InputError(f"choose one of job {job.id}'s tasks with --task: 1 to {len(known)}.")
     shown, streams = Counter[str](), {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
-    with _collector(_reached_by(job, way)) as collector:
+    with collecting(_reached_by(job, way)) as collector:
         while True:
             with open_ledger(job.results) as ledger:
                 collector.collect(ledger, live=True)

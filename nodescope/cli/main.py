@@ -23,6 +23,7 @@ from nodescope.cli import (
     report,
     run,
     runs,
+    slurm,
     study,
     transfer,
     watch,
@@ -47,13 +48,14 @@ for command in (
     dynamics.dynamics,
     watch.watch,
     report.report,
+    slurm.slurm,
     history.history,
     study.study,
 ):
     app.command()(command)
 app.add_typer(workload.app, name="workload")
 app.command("import")(transfer.import_)
-for command in (transfer.export, transfer.prune, nodes.forget):
+for command in (transfer.export, transfer.copy, transfer.prune, nodes.forget):
     app.command()(command)
 
 

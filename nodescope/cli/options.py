@@ -41,9 +41,29 @@ Python = Annotated[
     str | None, Option("--python", metavar="PATH", help="Python 3.6 or later on the nodes.")
 ]
 Db = Annotated[
-    str | None, Option("--db", metavar="PATH", envvar="NODESCOPE_DB", help="The history to use.")
+    str | None,
+    Option("--db", metavar="PATH|URL", envvar="NODESCOPE_DB", help="The history to use."),
+]
+Cluster = Annotated[
+    str | None,
+    Option(
+        "--cluster", metavar="NAME", envvar="NODESCOPE_CLUSTER", help="Within a shared history."
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Partition = Annotated[
+    str | None, Option("-p", "--partition", metavar="NAME", help="Slurm's partition.")
+]
+Account = Annotated[str | None, Option("-A", "--account", metavar="NAME", help="Slurm's account.")]
+TimeLimit = Annotated[
+    str | None, Option("--time", metavar="TIME", help="The limit of a Slurm job.")
+]
+QueueWait = Annotated[
+    str | None, Option("--queue-wait", metavar="TIME", help="How long a probe may queue in Slurm.")
+]
+IdleOnly = Annotated[bool, Option("--idle-only", help="Probe only nodes with no Slurm job.")]
+Exclusive = Annotated[bool, Option("--exclusive", help="Ask Slurm for whole nodes.")]
+
 Everything = Annotated[bool, Option("--all", help="In a terminal too, show every row.")]
 
 Probes = Annotated[

@@ -10,12 +10,14 @@ import typer
 from nodescope.cli import options, output
 from nodescope.cli.choosing import needs_from, ranked, ranked_from_history, require_nodes
 from nodescope.cli.setup import Setup
+from nodescope.inventory.errors import InputError
+from nodescope.inventory.hosts import Host
 from nodescope.inventory.names import fold
 from nodescope.inventory.units import format_duration, plural
+from nodescope.scheduler.fleet import Visit
 from nodescope.scheduler.needs import Needs
 
 if TYPE_CHECKING:
-    from nodescope.inventory.hosts import Host
     from nodescope.inventory.records import Placed
     from nodescope.scheduler.placement import Ranking
     from nodescope.scheduler.ranking import Ranked
@@ -45,7 +47,7 @@ def rank(
 
     Example: nodescope rank --workload memory --cores 4
     """
-    if stored:
+    if stored or setup.across:
         ranking = ranked_from_history(setup, needs)
     else:
         with ranked(setup, needs, recalling=True) as (ranking, _, _):
@@ -81,16 +83,28 @@ def best(
         return {entry.name: entry.placed(now, needs.gpus) for entry in chosen}
 
     needs = replace(needs, nodes=count)
-    with ranked(setup, needs, taking, True, HOLD_S, recalling=True) as (ranking, _, visits):
-        for warning in ranking.warnings:
-            output.warn(warning)
+    if setup.across:
+        if count > 1 or kind != Format.NAMES:
+            raise InputError("a parallel job needs one cluster, and not --cluster all.")
+        ranking, visits = ranked_from_history(setup, needs), list[Visit]()
+    else:
+        with ranked(setup, needs, taking, True, HOLD_S, recalling=True) as (ranking, _, visits):
+            pass
+    for warning in ranking.warnings:
+        output.warn(warning)
     if as_json:
         output.print_json(_document(ranking, ranking.chosen))
     require_nodes(ranking, count)
     output.warn_of_failures(visits)
     if not as_json:
         hosts = {visit.name: visit.host for visit in visits}
-        print(_written([hosts[entry.name] for entry in ranking.chosen], kind, needs.cores))
+        print(
+            _written(
+                [hosts.get(entry.name, Host(entry.name)) for entry in ranking.chosen],
+                kind,
+                needs.cores,
+            )
+        )
 
 
 def _written(hosts: Sequence["Host"], kind: Format, slots: int) -> str:
@@ -120,6 +134,7 @@ def _document(ranking: "Ranking", nodes: Sequence["Ranked"]) -> dict[str, Any]:
             "relative_time": node.cost if node.candidate.speeds else None,
             "degraded": bool(node.candidate.degradation),
             "share": node.share,
+            "wait_seconds": node.candidate.wait_s,
             "swing": node.swing,
             "seconds": seconds,
             "low": low,

@@ -1,5 +1,6 @@
 """`nodescope run`."""
 
+import contextlib
 import shlex
 from dataclasses import replace
 from typing import Annotated
@@ -11,6 +12,7 @@ from nodescope.cli.choosing import needs_from, ranked, usable
 from nodescope.cli.job_options import Detach, RecordArguments, job_from
 from nodescope.cli.setup import Setup
 from nodescope.inventory.errors import printable
+from nodescope.scheduler.fleet import Fleet, Visit
 from nodescope.scheduler.jobs.spec import Job
 from nodescope.scheduler.needs import Needs
 
@@ -35,6 +37,8 @@ def run(
     from nodescope.scheduler.jobs.ledger import Task, open_ledger
     from nodescope.scheduler.jobs.orders import Order
     from nodescope.scheduler.profiles import PROFILES, workload_name
+    from nodescope.scheduler.slurm import jobs as slurm_jobs
+    from nodescope.scheduler.slurm.looks import for_job
 
     program = printable(workload_name(command)) or "command"
     needs = replace(needs, workload=needs.workload or program, folder=job.folder)
@@ -48,14 +52,15 @@ def run(
     ) as (ranking, fleet, visits):
         chosen, first = usable(ranking, visits)[0]
         for visit in visits:
-            if visit is not chosen:
+            if visit is not chosen or setup.through_slurm:
                 fleet.leave(visit)
         output.warn(f"nodescope: running on {first.name}: {'; '.join(first.reasons)}")
         if detach:
-            way = [chosen.host], setup.access(), setup.history.location
+            way = [chosen.host], setup.access(), setup.history
             entry = register.register(task.command, None, *way)
             with open_ledger(entry.results) as ledger:
-                detached.hand_over(entry, order, ledger, [task], [(chosen, first)], ranking.claims)
+                engine = slurm_jobs if setup.through_slurm else detached
+                engine.hand_over(entry, order, ledger, [task], [(chosen, first)], ranking.claims)
             if task.away:
                 print(entry.id)
                 output.warn(f"See `nodescope jobs`, or `nodescope logs --follow {entry.id}`.")
@@ -63,7 +68,15 @@ def run(
                 register.forget(entry)
             output.finish([chosen], None)
         spec = job.spec(command, (first.candidate.gpus or ())[: needs.gpus])
-        finished = launch(chosen, spec, order.expect(task, first, first.share))
+        with contextlib.ExitStack() as held:
+            if setup.through_slurm:  # The job needs an allocation of its own.
+                access, chosen = setup.access(), Visit(chosen.host)
+                own = held.enter_context(Fleet(replace(access, slurm=for_job(access.slurm, needs))))
+                with chosen.guarded():
+                    own.arrive(chosen, gpus=False)
+                if chosen.error:
+                    output.finish([chosen], None)
+            finished = launch(chosen, spec, order.expect(task, first, first.share))
     if finished.outcome == Outcome.LOST:
         output.warn_of_failures([chosen])
     store_runs(setup.history, [finished])

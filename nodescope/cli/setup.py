@@ -1,16 +1,21 @@
 """From the shared options and the config file to the history, the hosts and the way to them."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nodescope.cli import options, output
 from nodescope.inventory.config import Config, read_config
+from nodescope.inventory.errors import InputError
+from nodescope.inventory.history.location import ALL_CLUSTERS, DEFAULT_CLUSTER
 from nodescope.inventory.hosts import Host, Inventory, select_hosts
 from nodescope.inventory.names import expand, fold, is_name
 from nodescope.inventory.transports import Access, Transport
 from nodescope.inventory.transports.pacing import CONNECT_TIMEOUT_S
+from nodescope.inventory.transports.request import QUEUE_WAIT_S, Request
+from nodescope.inventory.units import parse_duration
 
 if TYPE_CHECKING:
     from nodescope.inventory.history.database import History
@@ -25,26 +30,81 @@ class Setup:
     transport: options.Via = None
     python: options.Python = None
     db: options.Db = None
+    cluster: options.Cluster = None
+    partition: options.Partition = None
+    account: options.Account = None
+    time_limit: options.TimeLimit = None
+    queue_wait: options.QueueWait = None
+    idle_only: options.IdleOnly = False
+    exclusive: options.Exclusive = False
 
     @cached_property
     def config(self) -> Config:
         return read_config()
 
+    @property
+    def across(self) -> bool:
+        return (self.cluster or self.config.cluster) == ALL_CLUSTERS
+
     @cached_property
-    def history(self) -> "History":
+    def database(self) -> "History":
         from nodescope.inventory.history.database import History
 
         return History(self.db or self.config.db)
 
     @cached_property
+    def history(self) -> "History":
+        name = self.cluster or self.config.cluster or DEFAULT_CLUSTER
+        if self.across:
+            raise InputError(
+                "this works on one cluster. --cluster all is for history, rank and best."
+            )
+        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+            raise InputError("a cluster's name is made of letters, digits, dots and dashes.")
+        return self.database.of(name)
+
+    def each_cluster(self) -> list["Setup"]:
+        if not self.across:
+            return [self]
+        parts = [replace(self, cluster=name) for name in self.database.clusters()]
+        for part in parts:
+            part.database = self.database
+        return parts
+
+    @property
+    def through_slurm(self) -> bool:
+        return (self.transport or self.config.transport) == Transport.SLURM
+
+    @cached_property
     def _inventory(self) -> Inventory | None:
         if not (path := self.inventory_file or self.config.inventory):
-            return None
+            return self._from_slurm() if self.through_slurm else None
         from nodescope.inventory.formats import read_inventory
 
         inventory = read_inventory(path)
         for warning in inventory.warnings:
             output.warn(warning)
+        return inventory
+
+    def _from_slurm(self) -> Inventory:
+        from nodescope.inventory import slurm
+
+        inventory, inside, wanted = Inventory(), slurm.allocation(), self.access().slurm.partition
+        for node in slurm.read_nodes().values():
+            listed = not wanted or {*wanted.split(",")} & {*node.partitions}
+            if node.name in inside if inside else listed and "future" not in node.states:
+                inventory.add(node.name)
+                for group in (
+                    *node.partitions,
+                    *node.features,
+                    *node.states,
+                    *["gpu"] * bool(node.gpus),
+                ):
+                    inventory.group(group, [node.name])
+        if not inventory.hosts:
+            raise InputError(
+                f"Slurm has no nodes{f' in the partition {wanted}' if wanted else ''}."
+            )
         return inventory
 
     def hosts(self) -> list[Host]:
@@ -79,7 +139,7 @@ class Setup:
 
         main = main_names(self.history)
         include, exclude = self._named(main)
-        if warn and (unknown := self.unknown_names()):
+        if warn and (unknown := _unknown(main, include, exclude)):
             output.warn(f"{fold(unknown)}: not in the history")
         chosen = {main[name] for name in (main if include is None else include) if name in main}
         return chosen - {main.get(name, name) for name in exclude}
@@ -89,12 +149,7 @@ class Setup:
         from nodescope.inventory.history.nodes import main_names
 
         main = main_names(self.history)
-        include, exclude = self._named(main)
-        return [
-            name
-            for name in dict.fromkeys(include or ())
-            if name not in main and name not in exclude
-        ]
+        return _unknown(main, *self._named(main))
 
     def stored_probes(self, words: Sequence[str] | None) -> list[str] | None:
         """Imported metrics, probes and groups of probes, by name."""
@@ -112,7 +167,31 @@ class Setup:
         config = self.config
         transport = self.transport or config.transport or Transport.AUTO
         ssh_config, python = self.ssh_config or config.ssh_config, self.python or config.python
-        return Access(transport, ssh_config, python, timeout_s)
+        given = (
+            self.partition,
+            self.account,
+            self.time_limit,
+            self.queue_wait,
+            self.idle_only,
+            self.exclusive,
+        )
+        if any(given) and transport != Transport.SLURM:
+            raise InputError("Slurm's options need --transport slurm.")
+        request = Request(
+            self.partition or config.partition,
+            self.account or config.account,
+            parse_duration(self.time_limit) if self.time_limit else None,
+            max(1, parse_duration(self.queue_wait)) if self.queue_wait else QUEUE_WAIT_S,
+            self.idle_only,
+            self.exclusive,
+        )
+        return Access(transport, ssh_config, python, timeout_s, request)
+
+
+def _unknown(main: Mapping[str, str], include: list[str] | None, exclude: list[str]) -> list[str]:
+    return [
+        name for name in dict.fromkeys(include or ()) if name not in main and name not in exclude
+    ]
 
 
 def with_stored_nodes(
@@ -120,9 +199,10 @@ def with_stored_nodes(
     exclude: options.Exclude = None,
     inventory_file: options.InventoryFile = None,
     db: options.Db = None,
+    cluster: options.Cluster = None,
     ssh_config: options.IgnoredSshConfig = None,
     transport: options.IgnoredVia = None,
     python: options.IgnoredPython = None,
 ) -> Setup:
     """For commands that connect to nothing."""
-    return Setup(include, exclude, inventory_file, db=db)
+    return Setup(include, exclude, inventory_file, transport=Transport.AUTO, db=db, cluster=cluster)

@@ -48,6 +48,7 @@ def import_(
         Option("--decimal", metavar="MARK", help="'.' or ',', for numbers such as 1,234."),
     ] = None,
     db: options.Db = None,
+    cluster: options.Cluster = None,
     as_json: options.Json = False,
 ) -> None:
     """Add measurements from a file with the columns time, node, metric and value, or past runs.
@@ -63,7 +64,7 @@ def import_(
         raise InputError("--decimal must be . or ,")
     source = Path("/dev/stdin") if str(file) == "-" else file
     if runs:
-        _import_runs(source, day_first, decimal, Setup(db=db), as_json)
+        _import_runs(source, day_first, decimal, Setup(db=db, cluster=cluster), as_json)
         return
     series, skipped = read_measurements(source, day_first, decimal)
     for patterns, direction in ((lower, False), (higher, True)):
@@ -77,7 +78,7 @@ def import_(
                 raise InputError(f"{file} has no metric like {pattern!r}.")
             for one in chosen:
                 one.higher_is_better = direction
-    history = Setup(db=db).history
+    history = Setup(db=db, cluster=cluster).history
     counts = import_series(history, series)
     if reachable_names(history):  # Only nodes that we can reach are ever ranked.
         refresh(history)
@@ -194,3 +195,30 @@ def prune(
         output.print_json({"pruned": count})
     else:
         output.say(f"Dropped the raw samples of {count:,} measurements, and kept their summaries.")
+
+
+def copy(
+    target: Annotated[str, Option("--to", metavar="PATH|URL", help="The history to add it to.")],
+    rename: Annotated[
+        str | None, Option("--as", metavar="CLUSTER", help="The cluster's name there.")
+    ] = None,
+    db: options.Db = None,
+    as_json: options.Json = False,
+) -> None:
+    """Copy the whole history into another, such as a team's PostgreSQL.
+
+    Example: nodescope copy --to postgresql://db.example.org/nodescope --as physics
+    """
+    from nodescope.inventory.history.copying import copy_history
+
+    there = Setup(db=target, cluster=rename).history if rename else Setup(db=target).database
+    counts = copy_history(Setup(db=db).database, there, rename)
+    if as_json:
+        output.print_json({"rows": counts})
+    else:
+        copied = (
+            plural(counts["nodes"], "node"),
+            plural(counts["bursts"], "measurement"),
+            plural(counts["runs"], "run"),
+        )
+        output.say("Copied {}, {} and {} to {}.".format(*copied, there.name))

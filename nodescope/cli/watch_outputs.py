@@ -27,7 +27,10 @@ class Page:
         if path and not os.access(path.parent, os.W_OK):
             raise InputError(f"--report: cannot write in {path.parent}.")
         self._path, self._log, self._began, self._due = path, log, 0.0, 0.0
-        self._env = os.environ | {"NODESCOPE_DB": setup.history.location}
+        self._env = os.environ | {
+            "NODESCOPE_DB": setup.history.location,
+            "NODESCOPE_CLUSTER": setup.history.cluster,
+        }
         self._making: subprocess.Popen[bytes] | None = None
 
     def refresh(self, wanted: bool = True) -> None:

@@ -30,6 +30,7 @@ def watch(
         str, Option("--budget", metavar="PERCENT", help="Of each phase's time, for timing it.")
     ] = "1%",
     db: options.Db = None,
+    cluster: options.Cluster = None,
 ) -> None:
     """Run a program here, and flag calls of its phases that depart from their model.
 
@@ -41,7 +42,7 @@ def watch(
     from nodescope.scheduler.watch.program import Program
     from nodescope.scheduler.watch.receivers import Receiver
 
-    history, share = Setup(db=db).history, parse_percent(budget, "--budget")
+    history, share = Setup(db=db, cluster=cluster).history, parse_percent(budget, "--budget")
     receivers = [Receiver(name, send, output.warn) for name, send in senders.items()]
     last: dict[tuple[str, float], float] = {}
 

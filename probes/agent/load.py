@@ -63,6 +63,12 @@ class Meter:
         if self._node:
             niced = max(0, node - own) * self._niced / (sum(self._running) or 1)
         limit, room = self._cgroups.memory()
+        granted = _granted_bytes()
+        if granted:  # Slurm may not enforce it.
+            limit, room = (
+                min(limit or granted, granted),
+                granted if room is None else min(room, granted),
+            )
         memory = read("/proc/meminfo")
         free = 1024 * (field(memory, "MemAvailable:") or field(memory, "MemFree:"))
         return {
@@ -80,6 +86,13 @@ class Meter:
             "memory_limit_bytes": limit,
             "free_bytes": free if room is None else min(free, room),
         }
+
+
+def _granted_bytes() -> int:
+    names = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE")
+    words = (os.environ.get(name, "") for name in names)
+    whole, each, cpus = (int(word) if word.isdigit() else 0 for word in words)
+    return (whole or each * cpus) << 20
 
 
 def _mean(values: List[float]) -> Optional[float]:

@@ -32,23 +32,23 @@ class Series:
     accepted: float | None
 
     @cached_property
-    def _kept(self) -> NDArray[np.intp]:
+    def _kept(self) -> NDArray[np.intp] | slice:
         trace = self.trace
         since = -np.inf if self.accepted is None else self.accepted
         kept = np.flatnonzero(trace.quiet & ~np.isnan(trace.capacity) & (trace.times >= since))
         if trace.extra[kept].any():
             return kept[suspect(trace.rates(trace.capacity[kept]), trace.extra[kept]).standing]
-        return kept
+        return slice(None) if len(kept) == len(trace.times) else kept  # A slice copies nothing.
 
     @property
     def extra(self) -> NDArray[np.bool_]:
         return self.trace.extra[self._kept]
 
-    @cached_property
+    @property
     def times(self) -> Floats:
         return self.trace.times[self._kept]
 
-    @cached_property
+    @property
     def values(self) -> Floats:
         return self.trace.capacity[self._kept]
 
@@ -122,7 +122,8 @@ def collapsed(series: Series) -> Finding | None:
     """A link that has only just failed, too lately for its own series to be sure."""
     rates = series.rates
     for onset in (len(rates) - 1, len(rates) - 2, len(rates) - 3):
-        if onset >= RECENT and COLLAPSE * rates[onset:].max() < np.quantile(rates[:onset], 0.1):
+        low = COLLAPSE * rates[onset:].max() if onset >= RECENT else np.inf
+        if low < rates.max(initial=0) and low < np.quantile(rates[:onset], 0.1):
             usual, now = np.median(rates[:onset]), np.median(rates[onset:])
             levels = _in_unit(series, usual), _in_unit(series, now)
             return Finding(series, "past", "step", onset, float(1 - now / usual), *levels)
@@ -134,18 +135,19 @@ def against_twins(twins: Iterable[Series]) -> Iterator[Finding]:
     alike: dict[object, dict[str, list[Series]]] = defaultdict(lambda: defaultdict(list))
     for series in twins:
         if len(series.rates) >= RECENT and series.trace.key.probe in PROBES:
-            alike[replace(series.trace.key, peer="")][series.trace.node].append(series)
+            alike[replace(key, peer="") if (key := series.trace.key).peer else key][
+                series.trace.node
+            ].append(series)
     for by_node in alike.values():
         chosen = {node: one for node, many in by_node.items() if (one := _representative(many))}
         recent = {node: series.rates[-RECENT:] for node, series in chosen.items()}
-        typical = {node: float(np.median(rates)) for node, rates in recent.items()}
+        typical = {node: statistics.median(rates.tolist()) for node, rates in recent.items()}
         suspects = laggards(typical)
         if not suspects:
             continue
         usual = statistics.median(typical.values())
-        spread = statistics.median(
-            float(np.std(rates) / np.mean(rates)) for rates in recent.values()
-        )
+        table = np.array([*recent.values()])
+        spread = float(np.median(table.std(1) / table.mean(1)))
         for node, loss in suspects.items():
             series = chosen[node]
             floor = MIN_WAITING_LOSS if PROBES[series.trace.key.probe].waits else MIN_LOSS
@@ -162,4 +164,6 @@ def _representative(many: Sequence[Series]) -> Series | None:
     """A node's links speak for it only through the better half of several."""
     if many[0].trace.key.peer and len(many) < 2:
         return None
-    return sorted(many, key=lambda series: np.median(series.rates[-RECENT:]))[len(many) // 2]
+    return sorted(many, key=lambda series: statistics.median(series.rates[-RECENT:].tolist()))[
+        len(many) // 2
+    ]

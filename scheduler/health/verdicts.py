@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nodescope.analysis.screening import might_have_fallen
 from nodescope.inventory.errors import InputError
 from nodescope.inventory.history.bursts import stored_time_kinds
 from nodescope.inventory.history.conditions import (
@@ -77,7 +78,7 @@ def judge(history: History, at: Moment, traces: Iterable[Trace] | None = None) -
     """Always of the whole cluster, so that a verdict does not depend on who was asked about."""
     conditions = read_conditions(history, at.limit(False))
     by_node: dict[str, list[Trace]] = defaultdict(list)
-    for trace in read_traces(history, at) if traces is None else traces:
+    for trace in read_traces(history, at, delivered=False) if traces is None else traces:
         by_node[trace.node].append(trace)
     if (at.dated or at.step is not None) and stored_time_kinds(history) == {at.dated}:
         kind = "step numbers" if at.dated else "dates"
@@ -89,7 +90,10 @@ def judge(history: History, at: Moment, traces: Iterable[Trace] | None = None) -
         for trace in _still_measured(own)
     ]
     rate = FALSE_ALARM_RATE / max(1, len(current))
-    assessed = {series: against_past(series, rate) for series in current}
+    worth = might_have_fallen([series.rates for series in current], rate).tolist()
+    assessed = {
+        s: against_past(s, rate) if w else (True, None) for s, w in zip(current, worth, strict=True)
+    }
     judged = [series for series, (enough, _) in assessed.items() if enough]
     falls = [fall for _, fall in assessed.values() if fall]
     sudden = [f for s in current if s.trace.key.peer and not assessed[s][1] and (f := collapsed(s))]
@@ -149,17 +153,18 @@ def refresh(history: History) -> None:
 def _still_measured(traces: Sequence[Trace]) -> list[Trace]:
     """Without series that were given up long ago, or replaced by a new kernel, size or peer."""
 
+    newest = {False: 0.0, True: 0.0}  # Of imported series, and of our own.
+    for trace in traces:
+        if not trace.stepped:
+            ours = bool(trace.key.kernel_version)
+            newest[ours] = max(newest[ours], trace.times[-1])
+
     def current(trace: Trace) -> bool:
-        alike = [
-            t
-            for t in traces
-            if bool(t.key.kernel_version) == bool(trace.key.kernel_version) and not t.stepped
-        ]
+        behind_s = newest[bool(trace.key.kernel_version)] - trace.times[-1]
+        if trace.stepped or behind_s <= STALE_S:
+            return True
         # Another benchmark may run only monthly.
-        usual_gap = float(np.median(np.diff(trace.times))) if len(trace.times) > 1 else 0
-        return trace.stepped or max(t.times[-1] for t in alike) - trace.times[-1] <= max(
-            STALE_S, 10 * usual_gap
-        )
+        return len(trace.times) > 1 and bool(behind_s <= 10 * np.median(np.diff(trace.times)))
 
     return [trace for trace in traces if current(trace)]
 

@@ -94,7 +94,7 @@ class Ledger:
             self._journal.flush()
 
     def output(self, number: int, stream: str) -> Path:
-        return self.folder / f"{number}.{STREAMS[stream]}"
+        return self.folder.absolute() / f"{number}.{STREAMS[stream]}"
 
     def append(self, number: int, stream: str, data: bytes) -> None:
         with explained(self.folder), self.output(number, stream).open("ab") as file:

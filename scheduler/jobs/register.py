@@ -7,13 +7,15 @@ import secrets
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from nodescope.inventory.errors import InputError, NodescopeError
 from nodescope.inventory.folders import data_folder
+from nodescope.inventory.history.database import History
 from nodescope.inventory.hosts import Host
 from nodescope.inventory.transports import Access, Transport
+from nodescope.inventory.transports.request import Request
 from nodescope.scheduler.jobs.ledger import explained
 
 FORMAT = 1
@@ -30,6 +32,7 @@ class Detached:
     hosts: Sequence[Host]
     access: Access
     db: str
+    cluster: str
 
     def spool(self, node: str) -> str:
         return f"{self.token}-{node}"  # Nodes may share a home.
@@ -63,7 +66,7 @@ def _ids() -> list[int]:
 
 
 def register(
-    title: str, results: Path | None, hosts: Sequence[Host], access: Access, db: str
+    title: str, results: Path | None, hosts: Sequence[Host], access: Access, history: History
 ) -> Detached:
     """Without `results`, its output is kept beside its record."""
     with explained(_root()):
@@ -76,9 +79,19 @@ def register(
             except FileExistsError:
                 number += 1
         config = access.ssh_config and access.ssh_config.absolute()
-        access = Access(access.transport, config, access.python)
+        access = replace(access, ssh_config=config)
         place = (results or folder).absolute()
-        job = Detached(number, secrets.token_hex(6), time.time(), title, place, hosts, access, db)
+        job = Detached(
+            number,
+            secrets.token_hex(6),
+            time.time(),
+            title,
+            place,
+            hosts,
+            access,
+            history.location,
+            history.cluster,
+        )
         draft = folder / "draft"
         draft.write_text(json.dumps({"format": FORMAT} | asdict(job), default=os.fspath))
         draft.replace(folder / RECORD)
@@ -101,7 +114,9 @@ def _read(path: Path) -> Detached:
             raise NodescopeError(f"a newer nodescope wrote {path}. Upgrade nodescope.")
         way = found["access"]
         config = way["ssh_config"] and Path(way["ssh_config"])
-        found["access"] = Access(Transport(way["transport"]), config, way["python"])
+        found["access"] = Access(
+            Transport(way["transport"]), config, way["python"], slurm=Request(**way["slurm"])
+        )
         found["hosts"] = [Host(**host) for host in found["hosts"]]
         return Detached(**found | {"results": Path(found["results"])})
     except (ValueError, LookupError, TypeError, AttributeError):

@@ -95,6 +95,8 @@ class Station:
             if self._stop.is_set() or not visit.error:
                 return
             self._fleet.leave(visit)
+            if visit.error.status == "queued":  # A full node has not failed.
+                return
             if not self.failure or self.failure.cause != visit.error.cause:
                 seen = Sighting(self.name, time.time(), error=visit.error)
                 self._report(News(seen, note=visit.error.cause, telling=True))

@@ -1,0 +1,67 @@
+"""Slurm's view of the nodes in place of our own look, which would itself have to queue."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from nodescope.inventory import slurm
+from nodescope.inventory.errors import NodeError
+from nodescope.inventory.load import Load
+from nodescope.inventory.transports.request import Request
+from nodescope.scheduler.fleet import Visit
+from nodescope.scheduler.needs import ARCHES, FLAGS, Needs, lacks_room
+
+
+def rule_out(visits: Sequence[Visit], nodes: Mapping[str, slurm.Node]) -> dict[str, str]:
+    """The nodes that Slurm has taken out of service, which are then not visited."""
+    unfit = {}
+    for visit in visits:
+        if trouble := visit.name in nodes and nodes[visit.name].trouble:
+            unfit[visit.name], visit.recalled = trouble, True
+    return unfit
+
+
+def look(
+    visits: Sequence[Visit], needs: Needs, request: Request, flags: Mapping[str, Sequence[str]]
+) -> dict[str, str]:
+    """Fill in every visit. `flags` are the stored instruction sets. Returns why some are unfit."""
+    nodes, inside = slurm.read_nodes(), slurm.allocation()
+    unfit = rule_out(visits, nodes)
+    asked = {visit.name: nodes[visit.name] for visit in visits if visit.name in nodes}
+    waits = {} if inside else slurm.waits(asked, needs.cores, needs.memory_bytes)
+    for visit in visits:
+        visit.recalled, visit.time = True, time.time()
+        if not (node := nodes.get(visit.name)):
+            visit.error = NodeError("unreachable", "Slurm has no such node")
+            continue
+        # A job has its cores to itself. Slurm's default of 1 MB means that it counts no memory.
+        memory = node.memory_bytes if node.memory_bytes > 1 << 20 else 1 << 60
+        visit.granted = visit.load = Load(
+            node.cpus, None, None, 0, 0, 0, 0, 0, None, 0, None, memory
+        )
+        visit.wait_s, visit.slots = waits.get(node.name, 0), max(1, node.free_cpus // needs.cores)
+        if reason := _unmet(needs, request, node, flags.get(node.name, ())) or lacks_room(
+            needs, visit.load
+        ):
+            unfit.setdefault(node.name, reason)
+    return unfit
+
+
+def _unmet(needs: Needs, request: Request, node: slurm.Node, flags: Sequence[str]) -> str | None:
+    arch = (needs.arch or node.arch).lower().replace("-", "_")
+    known = {name.lower().removeprefix("ns_") for name in (*flags, *node.features)}
+    if request.partition and not {*request.partition.split(",")} & {*node.partitions}:
+        return f"not in the partition {request.partition}"
+    if not node.partitions:
+        return "in no partition"
+    if ARCHES.get(arch, arch) != node.arch.lower():
+        return f"needs {needs.arch} and is {node.arch}"
+    if lacking := [x for x in needs.isa if not {x.lower(), FLAGS.get(x.lower())} & known]:
+        return f"is not known to have {', '.join(lacking)}"
+    return f"needs {needs.gpus} GPUs and has {node.gpus}" if node.gpus < needs.gpus else None
+
+
+def for_job(request: Request, needs: Needs) -> Request:
+    return replace(
+        request, wait_s=None, cpus=needs.cores, memory_bytes=needs.memory_bytes, gpus=needs.gpus
+    )
