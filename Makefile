@@ -3,7 +3,8 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 TEST_PACKAGES := openssh-server openssh-client iproute2 nftables qemu-user binutils \
-	binutils-aarch64-linux-gnu gcc tcsh netcat-openbsd git faketime lammps parallel prometheus chromium
+	binutils-aarch64-linux-gnu gcc tcsh netcat-openbsd git faketime lammps parallel prometheus chromium \
+	postgresql slurmctld slurmd slurm-client munge
 BENCHMARK_PACKAGES := likwid iperf3 sockperf time
 
 .PHONY: run test lint benchmark-tools constraints

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from nodescope.inventory.formats import read_inventory
+from nodescope.inventory.slurm import parse_nodes
 from nodescope.inventory.topology import parse_topology
 from nodescope.probes.agent.facts import system_files
 
@@ -36,6 +37,17 @@ HOSTS = {
     "slurm/gpu-lab.slurm.conf": 4,
     "slurm/scontrol-show-node-hetero.txt": 4,
 }
+# Nodes, those out of service, free CPUs and GPUs.
+SCONTROL = {
+    "slurm/scontrol-show-node-hetero.txt": (4, 1, 56, 13),
+    "slurm/scontrol-oneliner-24.11.txt": (20, 0, 608, 40),
+}
+
+
+def state(path):
+    nodes = parse_nodes(path.read_text()).values()
+    rows = [(1, bool(node.trouble), node.free_cpus, node.gpus) for node in nodes]
+    return tuple(map(sum, zip(*rows, strict=True)))
 
 
 def shape(archive):
@@ -50,7 +62,11 @@ def shape(archive):
 def main(folder):
     found = {name: shape(folder / f"cpu/{name}.tar.gz") for name in MACHINES}
     found |= {name: len(read_inventory(folder / name).hosts) for name in HOSTS}
-    wrong = {name for name, expected in (MACHINES | HOSTS).items() if found[name] != expected}
+    found |= {f"state of {name}": state(folder / name) for name in SCONTROL}
+    states = {f"state of {name}": figures for name, figures in SCONTROL.items()}
+    wrong = {
+        name for name, expected in (MACHINES | HOSTS | states).items() if found[name] != expected
+    }
     for name, figures in found.items():
         print(f"{'WRONG' if name in wrong else 'right'}  {name}: {figures}")
     return bool(wrong)

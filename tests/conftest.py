@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import testbed
+from nodescope.inventory.history.database import History
+from tests import servers, testbed
 
 WHY_NO_TESTBED = pytest.StashKey[str]()
 
@@ -121,6 +122,23 @@ def distinct_cluster(_running_distinct_cluster):
     """Four nodes that pass for separate machines."""
     yield _running_distinct_cluster
     _running_distinct_cluster.reset()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not servers.postgres_folder():
+        pytest.skip("needs PostgreSQL's server")
+    with servers.Postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def history(request, monkeypatch):
+    """An empty history on each back end, which `cli` uses too."""
+    if request.param == "postgresql":
+        monkeypatch.setenv("NODESCOPE_DB", request.getfixturevalue("postgres").new_database())
+    yield (opened := History(os.environ["NODESCOPE_DB"]))
+    opened.close()
 
 
 class Finished(subprocess.CompletedProcess):

@@ -19,11 +19,6 @@ from nodescope.scheduler.recorder import swings
 from tests.machines import burst, sighting
 
 
-@pytest.fixture
-def history(tmp_path):
-    return History(str(tmp_path / "history.db"))
-
-
 def store(history, node, *bursts):
     record_bursts(history, sighting(node), bursts, swings)
 
@@ -68,7 +63,7 @@ def test_a_name_that_never_answered_is_not_remembered(history):
 
 def test_clusters_stay_apart(history, tmp_path):
     store(history, "a", burst())
-    assert list(read_bursts(History(str(tmp_path / "history.db"), cluster="other"))) == []
+    assert list(read_bursts(History(history.location, cluster="other"))) == []
 
 
 @pytest.mark.parametrize(
@@ -78,10 +73,8 @@ def test_clusters_stay_apart(history, tmp_path):
         ("DROP TABLE nodescope_schema", InputError, "other program"),
     ],
 )
-def test_a_database_that_is_not_ours_to_read_is_left_alone(
-    history, tmp_path, statement, error, words
-):
-    path = tmp_path / "history.db"
+def test_a_database_that_is_not_ours_to_read_is_left_alone(tmp_path, statement, error, words):
+    History(str(path := tmp_path / "history.db"))
     with sqlite3.connect(path) as connection:
         connection.execute(statement)
     before = path.read_bytes()

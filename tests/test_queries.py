@@ -1,7 +1,6 @@
 """`history --latest`, `--follow` and `--sql`."""
 
 import json
-import os
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +10,9 @@ import pytest
 from nodescope.inventory.errors import InputError, NodeError
 from nodescope.inventory.history import queries
 from nodescope.inventory.history.bursts import record_bursts
-from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import record_sightings
 from nodescope.inventory.records import Sighting
 from tests.machines import burst, sighting
-
-
-@pytest.fixture
-def history():
-    return History(os.environ["NODESCOPE_DB"])
 
 
 def store(history, node, value, age_s, valid_s=None):

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from nodescope.analysis.complexity import CLASSES, fit_complexity
 from nodescope.analysis.suspicion import suspect
 from nodescope.inventory.history.bursts import read_bursts, record_bursts
-from nodescope.inventory.history.database import History
 from nodescope.inventory.history.retention import DAY_S, thin
 from nodescope.inventory.records import Moment, Reason
 from nodescope.scheduler.health.verdicts import judge
@@ -88,11 +87,6 @@ def test_extra_samples_of_a_dip_that_has_passed_do_not_count():
     extra = np.array([False] * 21 + [True] * 11 + [False] * 4 + [True] * 3)
     standing = suspect(values, extra).standing
     assert not standing[21:32].any() and standing[32:].all() and standing[:21].all()
-
-
-@pytest.fixture
-def history(tmp_path):
-    return History(str(tmp_path / "history.db"))
 
 
 def store(history, rows):

@@ -6,6 +6,7 @@ import pytest
 
 from nodescope.analysis import assess
 from nodescope.analysis.ranks import fall_chance, low_runs, ramp_scores, rank_scores, step_scores
+from nodescope.analysis.screening import might_have_fallen
 
 STRICT = 3e-4
 
@@ -164,3 +165,16 @@ def test_the_onset_refers_to_the_input():
 def test_bad_rates(rate):
     with pytest.raises(ValueError, match="false_alarm_rate"):
         assess([1, 2, 3], false_alarm_rate=rate)
+
+
+def test_screening_passes_on_every_fall_and_little_else():
+    rng, series = np.random.default_rng(0), []
+    for count in rng.choice([24, 40, 136], 1500):
+        values, length = rng.normal(1, rng.choice([0.002, 0.02]), count), rng.integers(3, count - 5)
+        values[-length:] -= rng.choice([0, 0.03, 0.1, 0.6]) * np.linspace(
+            rng.choice([0, 1]), 1, length
+        )
+        series.append(values.round(rng.choice([2, 9])))
+    degraded = np.array([assess(values, false_alarm_rate=1e-4).degraded for values in series])
+    assert degraded.sum() > 300 and might_have_fallen(series, 1e-4)[degraded].all()
+    assert might_have_fallen(list(rng.normal(1, 0.02, (500, 136))), 1e-4).mean() < 0.3

@@ -1,0 +1,147 @@
+"""A real PostgreSQL, and a real Slurm on testbed nodes."""
+
+import glob
+import os
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+from tests.testbed import run, wait_until
+
+PASSWORD = "s3cr@t/word"
+SLURM_PROGRAMS = ("munged", "slurmctld", "slurmd", "srun")
+
+
+def postgres_folder():
+    debians = glob.glob("/usr/lib/postgresql/*/bin/initdb")
+    found = max(debians, default=None) or shutil.which("initdb")
+    return found and Path(found).resolve().parent
+
+
+class Postgres:
+    def __enter__(self):
+        self.root, self._databases = Path(tempfile.mkdtemp(prefix="nodescope-pg-")), 0
+        (self.root / "password").write_text(PASSWORD)
+        if os.geteuid() == 0:  # It refuses to run as root.
+            run("chown", "-R", "nobody", self.root)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        login = "-U", "team", f"--pwfile={self.root}/password", "--auth-host=scram-sha-256"
+        self._run(
+            "initdb",
+            "-D",
+            self.root / "data",
+            "-E",
+            "UTF8",
+            "--no-sync",
+            "--auth-local=trust",
+            *login,
+        )
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+        shutil.rmtree(self.root)
+
+    def _run(self, program, *words):
+        user = ["setpriv", "--reuid=nobody", "--clear-groups", "--regid=nogroup"] * (
+            os.geteuid() == 0
+        )
+        run("env", "-C", self.root, *user, postgres_folder() / program, *map(str, words))
+
+    def start(self):
+        options = f"-p {self.port} -k {self.root} -h 127.0.0.1 -c fsync=off"
+        self._run(
+            "pg_ctl", "-D", self.root / "data", "-l", self.root / "log", "-o", options, "start"
+        )
+
+    def stop(self):
+        self._run("pg_ctl", "-D", self.root / "data", "-m", "immediate", "stop")
+
+    def new_database(self):
+        self._databases += 1
+        self._run("createdb", "-h", self.root, "-p", self.port, "-U", "team", f"d{self._databases}")
+        return f"postgresql://team:{PASSWORD}@127.0.0.1:{self.port}/d{self._databases}"
+
+
+class Slurm:
+    """slurmctld on node1, and slurmd on the others. They end with the cluster."""
+
+    def __init__(self, cluster):
+        self.cluster, self._root = cluster, Path(tempfile.mkdtemp(prefix="nodescope-slurm-"))
+        root, self.config = self._root, self._root / "slurm.conf"
+        root.chmod(0o755)  # munged insists.
+        (root / "state").mkdir()
+        run("mungekey", "-c", "-k", root / "munge.key")
+        nodes = "".join(
+            f"NodeName={node} NodeAddr={cluster.address(node)}\n" for node in cluster.names[1:]
+        )
+        self.config.write_text(f"""ClusterName=bed
+SlurmctldHost=node1({cluster.address("node1")})
+SlurmUser=root
+AuthType=auth/munge
+AuthInfo=socket={root}/munge.sock
+StateSaveLocation={root}/state
+SlurmdSpoolDir={root}/spool-%n
+SlurmctldPidFile={root}/slurmctld.pid
+SlurmdPidFile={root}/slurmd-%n.pid
+SlurmctldLogFile={root}/slurmctld.log
+SlurmdLogFile={root}/slurmd-%n.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+SlurmdParameters=config_overrides
+ReturnToService=2
+NodeName=DEFAULT CPUs=2 RealMemory=1000 Features=site
+{nodes}PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=small Nodes=node2 State=UP
+""")
+        files = " ".join(
+            f"--{kind}-file={root}/munge.{kind}" for kind in ("key", "pid", "log", "seed")
+        )
+        cluster.ssh("node1", f"munged --force --socket={root}/munge.sock {files}")
+        for node in cluster.names:
+            cluster.ssh(
+                node, f"SLURM_CONF={self.config} {'slurmctld' if node == 'node1' else 'slurmd'}"
+            )
+        wait_until(lambda: self("sinfo", "-h", "-o", "%T").split() == ["idle"], "Slurm's nodes", 60)
+
+    def __call__(self, *argv):
+        return run("env", f"SLURM_CONF={self.config}", *map(str, argv))
+
+    def jobs(self):
+        return self("squeue", "-h", "-o", "%j").split()
+
+    def occupy(self, node, cpus, minutes=60):
+        self(
+            "sbatch",
+            "-J",
+            "other",
+            "-w",
+            node,
+            "-c",
+            cpus,
+            "-t",
+            minutes,
+            "-o",
+            "/dev/null",
+            "--wrap",
+            "sleep 999",
+        )
+        wait_until(lambda: self("squeue", "-h", "-w", node, "-t", "R"), "another user's job")
+
+    def reset(self):
+        self("scancel", "--me")
+        wait_until(lambda: not self.jobs(), "the jobs to end")
+        for node in self("sinfo", "-h", "-N", "-p", "main", "-t", "drain", "-o", "%N").split():
+            self("scontrol", "update", f"NodeName={node}", "State=RESUME")
+        wait_until(lambda: self("sinfo", "-h", "-o", "%T").split() == ["idle"], "Slurm's nodes", 60)
+
+    def remove(self):
+        shutil.rmtree(self._root)
