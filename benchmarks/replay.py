@@ -96,7 +96,7 @@ class Side:
 
 
 def replay(seed, table, series):
-    """Delays as {fault: [(ours, rival's)]}, and both sides after the record without faults."""
+    """Delays by fault and stretch, and both sides after the record without faults."""
     sides, delays = [], defaultdict(list)
     for adaptive in (True, False):
         # The same allowance as the rival's, which the schedule can never exceed, fault or no fault.
@@ -107,22 +107,22 @@ def replay(seed, table, series):
     for onset in range(WARM_UP, min(map(len, table.values())), HORIZON):
         sound = [m for m in table if not any(side.schedule.paces[m].fallen for side in sides)]
         for fault in FAULTS:
+            delays[fault].append(np.zeros(3))  # Both sides' sums, and their count.
             for hit in (sound[first::GROUPS] for first in range(GROUPS)):
                 found = (side.delays(table, onset, fault, hit) for side in sides)
-                delays[fault] += zip(*found, strict=True)
+                delays[fault][-1] += [*map(sum, found), len(hit)]
         for side in sides:
             side.play(table, onset, onset + HORIZON)
     return delays, sides
 
 
-def compared(pairs):
-    """The ratio of the means, with a bootstrap interval."""
-    pairs = np.array(pairs, float)
-    draws = np.random.default_rng(0).integers(len(pairs), size=(2000, len(pairs)))
-    means, (ours, rival) = pairs[draws].mean(1), pairs.mean(0)
-    return Comparison(
-        ours / rival, *np.quantile(means[:, 0] / means[:, 1], (0.025, 0.975)), ours, rival
-    )
+def compared(stretches):
+    """The ratio of the means. Faults in one stretch share its noise, so stretches are resampled."""
+    stretches = np.array(stretches)
+    draws = np.random.default_rng(0).integers(len(stretches), size=(2000, len(stretches)))
+    sums, (ours, rival, count) = stretches[draws].sum(1), stretches.sum(0)
+    ends = np.quantile(sums[:, 0] / sums[:, 1], (0.025, 0.975))
+    return Comparison(ours / rival, *ends, ours / count, rival / count)
 
 
 def main(data):
@@ -131,11 +131,13 @@ def main(data):
     with ProcessPoolExecutor() as pool:
         found = list(pool.map(replay, range(len(tables)), tables, series))
     delays = {fault: [pair for own, _ in found for pair in own[fault]] for fault in FAULTS}
-    every = [pair for pairs in delays.values() for pair in pairs]
+    every = np.sum([*delays.values()], axis=0)
     targets = [
         Target(f"delay, {f}", compared(pairs), unit="samples") for f, pairs in delays.items()
     ]
-    targets.append(Target(f"delay, all {len(every)}", compared(every), at_most=0.5, unit="samples"))
+    targets.append(
+        Target(f"delay, all {every[:, 2].sum():.0f}", compared(every), at_most=0.5, unit="samples")
+    )
     for what in ("samples", "alarms"):
         ours, rival = (sum(getattr(sides[i], what) for _, sides in found) for i in (0, 1))
         targets.append(Target(f"{what} with nothing planted", ours, at_most=rival))

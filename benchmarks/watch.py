@@ -12,6 +12,7 @@ import random
 import re
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -104,6 +105,12 @@ def live():
             nodes = sides[patch]
             cluster.shape(nodes[0], "100mbit")
             shutil.copy(cluster.root / nodes[0], cluster.root / f"{nodes[0]}.db")
+            with contextlib.closing(sqlite3.connect(cluster.root / f"{nodes[0]}.db")) as history:
+                fresh = (
+                    "json_set(document, '$.credit_s', 0, '$.credited', ?)"  # Nothing is saved up.
+                )
+                history.execute(f"UPDATE watches SET document = {fresh}", [time.time()])
+                history.commit()
             words = *options(nodes, f"{nodes[0]}.db"), "--budget", 0.3, "--hold", 0
             words += "--alert-on", "degraded", "--for", wait_s + LIVE_LIMIT_S
             with watching(
@@ -113,6 +120,9 @@ def live():
                 cluster.shape(nodes[0], "80mbit")
                 began = time.monotonic()
                 next((line for line in watcher.stderr if "ALERT" in line), None)
+                assert time.monotonic() - began > 0.5 and not watcher.poll(), (
+                    "it failed, or cried wolf"
+                )
                 return time.monotonic() - began
 
         rng, delays = random.Random(1), []
@@ -184,6 +194,7 @@ def soak(minutes=30):
         print(f"{stored.total()} samples, {text.count('connected again')} reconnections,", end=" ")
         print(f"{text.count('ALERT')} alerts, {text.count('Traceback')} tracebacks")
         yield Target("nodes with samples", len({node for node, _ in stored}), at_least=50)
+        yield Target("samples logged", logged.total(), at_least=0.9 * stored.total())
         yield Target("samples logged and then missing", (logged - stored).total(), at_most=0)
         wrong = abs(stored.total() - len({*streamed})) + len(streamed) - len({*streamed})
         yield Target("gaps and repeats in --follow", wrong, at_most=0)

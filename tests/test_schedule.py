@@ -106,13 +106,22 @@ def test_extra_samples_do_not_lower_healths_baseline(history):
 
 def test_thinning_bounds_the_watchers_samples_and_spares_the_users(history):
     now = 1000 * DAY_S
-    ages = [*range(0, 3 * DAY_S, 1200), 399 * DAY_S, 401 * DAY_S]
+    ages = [*range(0, 3 * DAY_S, 1200), *range(399 * DAY_S - 46, 399 * DAY_S + 1), 401 * DAY_S]
     store(history, [(now - age, 40, Reason.SCHEDULED) for age in sorted(ages, reverse=True)])
     store(history, [(5, 41, Reason.ASKED), (6, 41, Reason.ASKED), (7, 9, Reason.CONFIRMING)])
     thin(history, "a", now)
     left = [found for _, found in read_bursts(history)]
-    assert Counter(b.reason for b in left) == {"scheduled": 10 + 45 + 1 + 1, "asked": 2}
+    assert Counter(b.reason for b in left) == {"scheduled": 10 + 45 + 1 + 47, "asked": 2}
     assert all(bool(b.samples) == (b.reason == "asked" or b.time >= now - 2 * DAY_S) for b in left)
+
+
+@pytest.mark.parametrize(("good_h", "bad_h"), [(2, 6), (4, 5), (12, 60), (48, 72)])
+def test_thinning_does_not_make_a_slow_node_look_normal(history, good_h, bad_h):
+    rng, now = random.Random(0), 3600 * (good_h + bad_h)
+    levels = {time: 40 if time < 3600 * good_h else 32 for time in range(0, now, 600)}
+    store(history, [(t, rng.gauss(level, 0.4), Reason.SCHEDULED) for t, level in levels.items()])
+    thin(history, "a", now)
+    assert judge(history, Moment(now)).nodes["a"].verdict == "degraded"
 
 
 def announced(troubles, every_s=10):
@@ -122,7 +131,9 @@ def announced(troubles, every_s=10):
 
 
 def test_a_blip_raises_no_alert_and_a_flapping_node_only_a_few():
-    assert announced(["", "unknown", "unknown", ""] * 50) == []
+    assert announced(["unknown", *[""] * 9] * 50) == []
+    assert announced(["", "unknown", "unknown"] * 50) == ["firing"]
+    assert announced(["degraded", "unknown"] * 50) == ["firing", "firing"]
     assert announced((["degraded"] * 5 + [""] * 8) * 50) == ["firing", "resolved", "firing"]
     assert announced((["degraded"] * 5 + ["unknown"] * 5) * 9) == ["firing", "firing"]
 

@@ -170,7 +170,14 @@ def test_prometheus_scrapes_it_and_accepts_the_rules(cli, cluster, on, need, tmp
 
 @pytest.mark.parametrize(
     "words",
-    ["--budget 0", "--webhook file:///x", "--alert-on sad", "--metrics x", "--textfile no/x"],
+    [
+        "--budget 0",
+        "--webhook file:///x",
+        "--webhook http://a..b/x",
+        "--alert-on sad",
+        "--metrics x",
+        "--textfile no/x",
+    ],
 )
 def test_bad_options_are_refused_before_anything_starts(cli, words):
     done = cli("watch", "--transport", "local", *words.split())

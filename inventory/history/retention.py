@@ -1,4 +1,4 @@
-"""Thinning what a watcher has stored. What users asked for or imported is never touched."""
+"""Thinning what a watcher has stored. Samples that users asked for are never touched."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ HOUR_S, DAY_S = 3600, 86400
 BURSTS = ((3 * HOUR_S, HOUR_S), (2 * DAY_S, DAY_S))
 LOADS = ((HOUR_S, 300), (7 * DAY_S, DAY_S))
 DETAILS_S = 2 * DAY_S  # Raw samples, and those taken on suspicion.
+BASELINE = 48  # A series' first quiet samples stay, or an early fall would come to look normal.
 OLDEST_S = 400 * DAY_S
 
 
@@ -30,9 +31,14 @@ def thin(history: History, name: str, now: float) -> None:
     own = bursts.c.series_id.in_(sa.select(series.c.id).where(series.c.node_id.in_(node)))
     regular, extra = bursts.c.reason == Reason.SCHEDULED, bursts.c.reason == Reason.CONFIRMING
     telling = bursts.c.delivered.is_not(None), ~bursts.c.quiet  # A wrong answer, else a quiet one.
+    place = sa.func.row_number().over(partition_by=bursts.c.series_id, order_by=bursts.c.time)
+    quiet = (
+        sa.select(bursts.c.id, place.label("place")).where(own, regular, bursts.c.quiet).subquery()
+    )
+    later = bursts.c.id.not_in(sa.select(quiet.c.id).where(quiet.c.place <= BASELINE))
     with history.writing() as connection:
         for age_s, slot_s in BURSTS:
-            old = [own, regular, bursts.c.time < now - age_s]
+            old = [own, regular, later, bursts.c.time < now - age_s]
             connection.execute(_surplus(bursts, old, slot_s, by=bursts.c.series_id, first=telling))
         for age_s, slot_s in LOADS:
             old = [loads.c.node_id.in_(node), loads.c.time < now - age_s]

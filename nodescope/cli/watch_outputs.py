@@ -76,8 +76,8 @@ def published(
     from nodescope.exports.prometheus import registry_for
 
     registry, written, failing = registry_for(watcher), 0.0, False
-    if textfile and not os.access(textfile.parent, os.W_OK):
-        raise InputError(f"--textfile: cannot write in {textfile.parent}.")
+    if textfile and (textfile.is_dir() or not os.access(textfile.parent, os.W_OK)):
+        raise InputError(f"--textfile: cannot write the file {textfile}.")
     if address:
         found = re.fullmatch(r"(?:\[?(.*?)\]?:)?(\d{1,5})", address)
         if not found or not 0 < int(found[2]) < 65536:

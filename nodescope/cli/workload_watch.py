@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from nodescope.scheduler.watch.receivers import Send
 
 SAY_EVERY_S, ALERT_EVERY_S = 1, 600  # For each phase.
+THIN_EVERY_S = 3600
 
 
 @options.gathered(senders=receivers_from)
@@ -36,6 +37,7 @@ def watch(
 
     Example: nodescope workload watch -- python simulate.py
     """
+    from nodescope.inventory.history.retention import thin
     from nodescope.inventory.history.transfer import import_series
     from nodescope.scheduler.profiles import workload_name
     from nodescope.scheduler.watch.alarms import alert
@@ -64,6 +66,8 @@ def watch(
     def store(series: Sequence["Incoming"]) -> None:
         try:
             import_series(history, series)
+            if is_time("", THIN_EVERY_S):
+                thin(history, socket.gethostname(), time.time())
         except HistoryError as error:
             output.warn(f"nodescope: {error}")
 

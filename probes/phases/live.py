@@ -8,22 +8,25 @@ import json
 import os
 import random
 import socket
+from array import array
+from collections import deque
 from typing import Any
 
 import nodescope
 from nodescope.probes.phases import clock
 
 BINS = 64
+SIZED = (list, tuple, dict, set, frozenset, bytes, bytearray, range, deque, array)
 
 
 def size_of(args: tuple[Any, ...], keywords: dict[str, Any]) -> int:
-    """The most elements in any argument, or else the largest whole number."""
+    """The most elements in any argument, or else the largest whole number or string."""
     elements = count = 0
     for value in (*args, *keywords.values()):
         kind = type(value)
-        if kind is int:
-            count = max(count, value)
-        elif kind in (list, tuple, dict, set, bytes):
+        if kind is int or kind is str:  # A string is more often a name than the input.
+            count = max(count, value if kind is int else len(value))
+        elif isinstance(value, SIZED):
             elements = max(elements, len(value))
         elif hasattr(kind, "shape") and hasattr(kind, "__len__"):
             size = 1

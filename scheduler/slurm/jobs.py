@@ -3,6 +3,7 @@
 import contextlib
 import math
 import shlex
+import signal
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -116,6 +117,8 @@ class Collector:
         withdraw: bool = False,
         live: bool = False,
     ) -> None:
+        if cancel:
+            self.collect(ledger)  # What ends after this was cut short, whatever its status.
         if cancel or withdraw:
             slurm.ask("scancel", self._name, *["--state=PENDING"] * (not cancel))
         deadline = time.monotonic() + END_WAIT_S
@@ -142,9 +145,9 @@ class Collector:
             times = [*filter(math.isfinite, map(float, record.read_text().split()))]
         run = replace(run, time=times[0]) if times else run
         if len(times) == 4:
-            outcome = (
-                Outcome.INTERRUPTED if times[3] else Outcome.FAILED if times[2] else Outcome.OK
-            )
+            # Slurm may signal the command before the script, which then never hears of it.
+            cut = cancel or times[3] or times[2] == 128 + signal.SIGTERM
+            outcome = Outcome.INTERRUPTED if cut else Outcome.FAILED if times[2] else Outcome.OK
             run = replace(
                 run,
                 outcome=outcome,

@@ -17,32 +17,39 @@ class Alarm:
 
     incident: str = ""  # The last one.
     told: list[str] = field(default_factory=list)  # The verdicts announced in this incident.
-    pending: str | None = None  # What has been seen since `since`, and is not yet announced.
-    since: float = 0
+    seen: str = ""  # The trouble at the last step, if any, and that step's time.
+    stepped: float = 0
+    untold_s: float = 0  # Time in trouble that is not yet announced. It drains while all is well.
+    well_s: float = 0
     relapses: int = 0
     ended: float = 0
 
+    @property
+    def deciding(self) -> bool:
+        return self.seen not in self.told if self.seen else bool(self.told)
+
     def step(self, trouble: str, now: float, hold_s: float) -> str | None:
         """Given the verdict if it is trouble, else "": "firing", "resolved" or nothing to say."""
-        if trouble in self.told or not (trouble or self.told):
-            self.pending = None
-            return None
-        if self.pending != trouble or self.since > now:
-            self.pending, self.since = trouble, now
-        wait_s = hold_s if trouble else RECOVERY_HOLDS * hold_s
-        if self.relapses and not trouble:
-            wait_s = max(wait_s, min(RELAPSE_S, FIRST_RELAPSE_WAIT_S * 2 ** (self.relapses - 1)))
-        if now - self.since < wait_s:
-            return None
-        self.pending = None
-        if not trouble:
-            self.told, self.ended = [], now
+        passed_s = max(0.0, now - self.stepped)
+        if not self.seen:
+            self.untold_s = max(0.0, self.untold_s - passed_s / RECOVERY_HOLDS)
+        elif self.seen not in self.told:
+            self.untold_s += passed_s
+        self.well_s = 0 if self.seen or trouble else self.well_s + passed_s
+        self.seen, self.stepped = trouble, now
+        if trouble and trouble not in self.told and self.untold_s >= hold_s:
+            if not self.told:
+                self.incident = secrets.token_hex(8)
+                self.relapses = min(10, self.relapses + 1) if now - self.ended < RELAPSE_S else 0
+            self.told, self.untold_s = [*self.told, trouble], 0
+            return "firing"
+        relapse_s = self.relapses and min(
+            RELAPSE_S, FIRST_RELAPSE_WAIT_S * 2 ** (self.relapses - 1)
+        )
+        if self.told and not trouble and self.well_s >= max(RECOVERY_HOLDS * hold_s, relapse_s):
+            self.told, self.untold_s, self.ended = [], 0, now
             return "resolved"
-        if not self.told:
-            self.incident = secrets.token_hex(8)
-            self.relapses = min(10, self.relapses + 1) if now - self.ended < RELAPSE_S else 0
-        self.told = [*self.told, trouble]
-        return "firing"
+        return None
 
 
 def alert(

@@ -18,7 +18,7 @@ from nodescope.inventory.errors import InputError, printable
 TIMEOUT_S = 15
 PAUSES_S = (1, 2, 4, 8, 16, 32, 64, 128, 256)  # Between attempts: nine minutes in all.
 MAX_WAITING = 1000
-VARIABLES = ("status", "node", "verdict", "reason", "incident")
+VARIABLES = ("status", "node", "verdict", "reason", "incident", "id")
 
 Alert = Mapping[str, Any]
 Send = Callable[[Alert], None]  # Raises OSError.
@@ -58,7 +58,11 @@ def webhook(url: str) -> Send:
     """The URL is often a secret, so no message repeats it."""
     try:
         parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        usable = (
+            parts.scheme in ("http", "https")
+            and (parts.hostname or "").encode("idna")
+            and parts.port != 0
+        )
     except ValueError:
         usable = False
     if not (usable and url.isascii() and url.isprintable()) or " " in url:
@@ -71,8 +75,8 @@ def webhook(url: str) -> Send:
         request = urllib.request.Request(url, json.dumps(alert).encode(), headers)
         try:
             urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_S).close()
-        except http.client.HTTPException as error:
-            raise OSError(f"its answer was not HTTP ({type(error).__name__})") from None
+        except (http.client.HTTPException, ValueError) as error:
+            raise OSError(f"the exchange failed ({type(error).__name__})") from None
 
     return send
 
@@ -83,7 +87,7 @@ class Receiver:
         self.dropped = 0
         self._waiting: deque[Alert] = deque()
         self._changed = threading.Condition()
-        self._closed = threading.Event()
+        self._closed, self._sending = threading.Event(), threading.Lock()
         threading.Thread(target=self._deliver, daemon=True).start()
 
     def post(self, alert: Alert) -> None:
@@ -103,6 +107,10 @@ class Receiver:
         with self._changed:
             self._changed.wait_for(lambda: not self._waiting, patience_s)
         self._closed.set()
+        with (
+            self._sending
+        ):  # An attempt that is under way may yet succeed, and must not be repeated.
+            pass
 
     def _drop(self, why: str) -> None:
         self.dropped += 1
@@ -114,18 +122,30 @@ class Receiver:
                 self._changed.wait_for(lambda: self._waiting)
                 alert = self._waiting[0]
             for pause_s in (*PAUSES_S, None):
-                try:
-                    self._send(alert)
+                if (error := self._attempt(alert)) is None:
                     break
-                except OSError as error:
-                    if pause_s is None:
-                        self._drop(printable(error))
-                    else:
-                        self._log(
-                            f"the {self.name} failed: {printable(error)}; again in {pause_s} s"
-                        )
-                        if self._closed.wait(pause_s):
-                            return
-            with self._changed:
-                self._waiting.popleft()
-                self._changed.notify_all()
+                if self._closed.is_set():
+                    return
+                if pause_s is None:
+                    self._drop(error)
+                    self._advance()
+                else:
+                    self._log(f"the {self.name} failed: {error}; again in {pause_s} s")
+                    self._closed.wait(pause_s)
+
+    def _attempt(self, alert: Alert) -> str | None:
+        """Returns what went wrong."""
+        with self._sending:
+            if self._closed.is_set():
+                return "we are stopping"
+            try:
+                self._send(alert)
+            except OSError as error:
+                return printable(error)
+            self._advance()
+        return None
+
+    def _advance(self) -> None:
+        with self._changed:
+            self._waiting.popleft()
+            self._changed.notify_all()

@@ -28,6 +28,7 @@ FACTS_EVERY_S = 3600
 RETRY_S = (1.0, 60.0)
 CONNECTING_S = 0.05  # What sshd and a login cost the node.
 BUSY_PATIENCE_S = 600  # A model waits so long for an idle node.
+BUSY_ROUNDS_S = 3600  # Single rounds sample a busy node no more often.
 TURN_WAIT_S = 2
 ROUND_CONFIRMATIONS = 12
 
@@ -67,7 +68,7 @@ class Station:
         self.sampler = Sampler(self.schedule, settings.probes, settings.precision)
         self.failure: NodeError | None = None
         self.latest: dict[str, Burst] = {}
-        self.samples, self.cpu_s = 0, 0.0
+        self.samples, self.cpu_s, self.failed = 0, 0.0, 0.0
         self.state: dict[str, Any] = {}  # Replaced whole, so that other threads can read it.
         self._in_use = threading.RLock()  # A peer's thread may use our agent too.
         self._agent_s = self._next_look = self._stored = self._calm = self._described = 0.0
@@ -100,7 +101,7 @@ class Station:
             if not self.failure or self.failure.cause != visit.error.cause:
                 seen = Sighting(self.name, time.time(), error=visit.error)
                 self._report(News(seen, note=visit.error.cause, telling=True))
-            self.failure = visit.error
+            self.failure, self.failed = visit.error, time.time()
             if self._settings.once:
                 return
             pause_s = RETRY_S[0] if time.monotonic() - began > RETRY_S[1] else pause_s
@@ -196,11 +197,18 @@ class Station:
         if self.schedule.paid_for(0, now := time.time()) > now + BUSY_PATIENCE_S:
             self._say("budget", "skipped, to stay within the budget")
             return
+        load, last = self.visit.load, max((p.last for p in self.schedule.paces.values()), default=0)
+        busy = load.busy > others_limit(load.cpus)
+        if busy and now < last + BUSY_ROUNDS_S:
+            return
         with self._in_use:
-            while (point := self.sampler.next_point(self.visit)) and not self._model(*point):
-                pass
+            while (last or not busy) and (point := self.sampler.next_point(self.visit)):
+                if self._model(*point):
+                    break
         for name, pace in self.schedule.paces.items():
-            if self.sampler.subjects[name].ready and (pace.rarity == 1 or pace.due <= now):
+            if self.sampler.subjects[name].ready and (
+                pace.rarity == 1 or (pace.due <= now and not busy)
+            ):
                 self._await_peer(name)
                 with self._in_use:
                     self._sample(name, Reason.SCHEDULED, anyway=True)

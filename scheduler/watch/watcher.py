@@ -135,6 +135,7 @@ class Watcher:
     def _restore(self, documents: Mapping[str, Any]) -> None:
         main, traces = main_names(self._history), defaultdict(list)
         names = {main.get(name, name) for name in documents}
+        waiting: list[tuple[str, str, dict[str, Any]]] = []
         for trace in read_traces(self._history, Moment.now(), names=names):
             traces[trace.node].append(trace)
         for station in self.stations:
@@ -143,11 +144,14 @@ class Watcher:
                 saved = documents[station.name]
                 for subject, alarm in saved["alarms"].items():
                     self._alarms[subject] = Alarm(**alarm)
-                for receiver in self.alerting.receivers:
-                    for waiting in saved["outbox"].get(receiver.name, ()):
-                        receiver.post(dict(waiting))
+                for name, alerts in saved["outbox"].items():
+                    waiting += [(str(alert["time"]), name, dict(alert)) for alert in alerts]
                 station.sampler.restore(saved, traces[main.get(station.name, station.name)])
                 station.state = station.sampler.saved()
+        for _, name, message in sorted(waiting, key=lambda entry: entry[0]):
+            for receiver in self.alerting.receivers:
+                if receiver.name == name:
+                    receiver.post(message)
 
     def _save(self, lease: Lease, release: bool = False) -> None:
         keeper = min(station.name for station in self.stations)  # Of what is the cluster's.
@@ -166,8 +170,8 @@ class Watcher:
             if visit.reached and not visit.error:
                 probes = [probe.name for probe in self._settings.probes] * (not release)
                 look = {"time": visit.time, "load": asdict(visit.load), "probes": probes}
-            elif station.failure:
-                look = {"time": time.time(), "error": station.failure.cause}
+            elif station.failure and not release:
+                look = {"time": station.failed, "error": station.failure.cause}
             rows[name] = look, station.state | {"alarms": alarms[name], "outbox": outboxes[name]}
         lease.renew(rows, release)
 
@@ -199,7 +203,7 @@ class Watcher:
                 with self._tolerant():
                     self._tidy()
                 tidied = began
-            deciding = any(alarm.pending is not None for alarm in self._alarms.values())
+            deciding = any(alarm.deciding for alarm in self._alarms.values())
             self._stale.wait(
                 min(JUDGE_EVERY_S, self.alerting.hold_s / 4) if deciding else JUDGE_EVERY_S
             )
@@ -244,6 +248,11 @@ class Watcher:
         trouble, now = verdict if counts and verdict in self.alerting.verdicts else "", time.time()
         with self._guard:
             alarm = self._alarms[subject]
+            hides = counts and verdict in ("unknown", "degraded", *alarm.told)
+            if (
+                alarm.told and hides and not trouble
+            ):  # No alert is wanted, but nor has it recovered.
+                return
             if status := alarm.step(trouble, now, self.alerting.hold_s):
                 message = alert(status, alarm.incident, subject or None, verdict, reason, now)
                 said = f"ALERT {verdict}: {reason}" if trouble else "RECOVERED"

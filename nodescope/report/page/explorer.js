@@ -39,9 +39,10 @@ class Explorer {
   }
 
   drawPanes() {
+    const judged = this.series.some((one) => Object.keys(one.severities).length);
     const row = (name, severity, pressed, changes) =>
       el("button", { type: "button", title: name, "aria-pressed": pressed, onclick: () => this.set(changes) },
-        el("span", { class: "key", style: tint("orange", Math.sqrt(severity / FULL_SEVERITY)) }, percent(severity)),
+        el("span", { class: "key", style: tint("orange", Math.sqrt(severity / FULL_SEVERITY)) }, judged ? percent(severity) : "–"),
         el("span", { class: "name" }, name));
     const metrics = [...this.metrics].map(([name, many]) => [name, this.mean(many, null)]).sort((a, b) => b[1] - a[1]);
     byId("metrics").replaceChildren(...metrics.map(([metric, lost]) => row(metric, lost, metric === this.metric, { metric, scale: null })));

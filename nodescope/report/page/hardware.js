@@ -3,7 +3,7 @@ const FULL_TINT = Math.log(2);
 const LEVELS = [["-l1", "L1"], ["-l2", "L2"], ["-l3", "L3"], ["", "memory"]];
 
 function showRoofline({ title, figures }) {
-  caption("roofline", "Roofline", `The most that code can reach on ${title}, given how much it computes for each byte.`);
+  caption("roofline", "Roofline", `The most that code can reach on ${title}, by its work for each byte. Solid lines are for main memory.`);
   const find = (probe, wide) => figures.filter((f) => f.probe === probe && f.threads > 1 === wide).sort((a, b) => b.threads - a.threads)[0];
   const roofs = [];
   const add = (name, peak, bandwidth, line) => {
@@ -14,10 +14,10 @@ function showRoofline({ title, figures }) {
     roofs.push({ x, y, name, mode: "lines", line, hovertemplate });
   };
   const all = find("flops", true);
-  add(`${all?.threads} threads, memory`, all, find("triad", true), { color: colour("orange"), width: 2.5 });
+  add(`${all?.threads} threads`, all, find("triad", true), { color: colour("orange"), width: 2.5 });
   LEVELS.toReversed().forEach(([suffix, level], place) => {
     const line = { color: colour("blue"), width: place ? 1.2 : 2.5, dash: ["solid", "longdash", "dash", "dot"][place] };
-    add(place ? level : "1 thread, memory", find("flops", false), find(`triad${suffix}`, false), line);
+    add(place ? level : "1 thread", find("flops", false), find(`triad${suffix}`, false), line);
   });
   if (!roofs.length) return empty("roofline", "This needs the flops and triad probes.");
   const tickvals = [1 / 16, 1 / 4, 1, 4, 16, 64];

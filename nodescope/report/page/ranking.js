@@ -16,7 +16,7 @@ function showRanking(rankings, chosen = 0, shown = 8) {
         el("span", { style: `left: ${at(low)}%; width: ${at(high) - at(low)}%` }),
         el("i", { style: `left: ${at(middle)}%` }))),
       el("td", {}, reasons));
-  const headers = ["#", "Node", "Time, with its 90% interval", "On a log scale", "Why"];
+  const headers = ["#", "Node", "Time (90% interval)", "On a log scale", "Why"];
   const excluded = Object.entries(ranking.excluded);
   const left = excluded.slice(0, 5).map(([node, why]) => `${node} (${why})`).join(", ");
   byId("ranking").replaceChildren(el("div", {},
