@@ -1,5 +1,6 @@
 """What a running Slurm says of its nodes and jobs, through its own commands."""
 
+import math
 import os
 import re
 import subprocess
@@ -7,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nodescope.inventory.errors import InputError, NodescopeError, printable
+from nodescope.inventory.errors import InputError, NodeError, NodescopeError, printable
 from nodescope.inventory.names import expand
+from nodescope.inventory.transports.request import Request
 from nodescope.inventory.units import parse_duration
 
 TIMEOUT_S = 30
@@ -128,9 +130,32 @@ def read_nodes(timeout_s: float = TIMEOUT_S) -> dict[str, Node]:
     return parse_nodes(ask("scontrol", "--oneliner", "show", "node", timeout_s=timeout_s))
 
 
-def default_partition() -> str | None:
-    marked = [word for word in ask("sinfo", "--noheader", "--format=%P").split() if word[-1] == "*"]
-    return marked[0][:-1] if marked else None
+def open_partitions() -> dict[str, float]:
+    """Those that start jobs, the default first, each with its time limit."""
+    rows = [line.split("|") for line in ask("sinfo", "--noheader", "--format=%P|%a|%l").split()]
+    rows.sort(key=lambda row: not row[0].endswith("*"))
+    return {name.rstrip("*"): _seconds(limit, math.inf) for name, up, limit in rows if up == "up"}
+
+
+def partition_for(node: Node, request: Request, usable: Mapping[str, float]) -> str:
+    """Raises NodeError where no job of this request could start on the node."""
+    wanted = (request.partition or "").split(",")
+    if not (own := [name for name in node.partitions if name in wanted or not request.partition]):
+        where = (
+            f"not in the partition {request.partition}" if node.partitions else "in no partition"
+        )
+        raise NodeError("slurm", where)
+    if not (up := [name for name in usable if name in own]):
+        raise NodeError("slurm", f"its partition {own[0]} is not up")
+    if not (long_enough := [name for name in up if usable[name] >= (request.time_s or 0)]):
+        raise NodeError("slurm", f"--time is over the limit of the partition {up[0]}")
+    return long_enough[0]
+
+
+def _seconds(text: str, otherwise: float) -> float:
+    if not re.fullmatch(r"(\d+-)?(\d+:)?\d+:\d+", text):
+        return otherwise
+    return parse_duration(f"0:{text.zfill(5)}" if text.count(":") == 1 else text)
 
 
 def allocation() -> list[str]:
@@ -155,10 +180,7 @@ def waits(
     ending = defaultdict(list)
     for line in jobs.split():
         names, held, left = line.split("|")
-        known = re.fullmatch(r"(\d+-)?(\d+:)?\d+:\d+", left)
-        left_s = (
-            parse_duration("0:" * (left.count(":") == 1) + left.zfill(5)) if known else UNLIMITED_S
-        )
+        left_s = _seconds(left, UNLIMITED_S)
         for name in (members := expand(names)):
             ending[name].append((left_s, int(held) / len(members)))
     found = {}

@@ -1,6 +1,7 @@
 """A real slurmctld, slurmd and munge."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -78,10 +79,12 @@ def test_probes_keep_to_their_grant_and_give_up_on_a_full_node(cli, slurm):
     assert slurm.jobs() == ["other"] * 2
 
 
-def test_within_an_allocation_no_job_is_added(slurm):
+def test_within_an_allocation_no_job_is_added(slurm, tmp_path):
     words = [sys.executable, "-m", "nodescope", "probe", *VIA, *QUICK]
     first = int(slurm("sbatch", "--parsable", "-o", "/dev/null", "--wrap", "true"))
-    said = slurm("salloc", "-w", "node[3-4]", *words)
+    (tmp_path / "tasks").write_text("true")
+    batch = shlex.join([*words[:3], "batch", *VIA, "--workload", "compute", f"{tmp_path}/tasks"])
+    said = slurm("salloc", "-w", "node[3-4]", "sh", "-c", f"{shlex.join(words)} && {batch} >&2")
     assert ["node2" in said, "node3" in said, said.count('"ok"')] == [False, True, 2]
     assert int(slurm("sbatch", "--parsable", "-o", "/dev/null", "--wrap", "true")) == first + 2
 
@@ -100,6 +103,10 @@ def test_a_full_fast_node_is_weighed_against_a_free_slow_one(cli, slurm):
     done = cli("run", *VIA, "--duration", "1m", "sh", "-c", script, input="hello")
     assert (done.returncode, done.stdout) == (3, "node3 hello\n")
     wait_until(lambda: slurm.jobs() == ["other"], "our job to end")
+    assert "node4: excluded: Slurm has it as drained" in cli("rank", "--stored").stdout
+    slurm("scontrol", "update", "PartitionName=small", "State=DOWN")
+    assert "its partition small is not up" in cli("best", *VIA, "-p", "small").stderr
+    slurm("scontrol", "update", "PartitionName=small", "State=UP")
     over_ssh = cli("rank", "-F", slurm.cluster.ssh_config, "-w", "node[3-4]", "--json").json
     assert over_ssh["excluded"] == [{"node": "node4", "reason": "Slurm has it as drained (fan)"}]
 

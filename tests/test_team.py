@@ -69,6 +69,7 @@ def test_no_message_shows_the_password(cli, url):
         url.replace("postgresql", "mysql"),
         f"postgresql://127.0.0.1:1/d?password={PASSWORD}",
     ]
+    places += [url.replace("://", ":/"), f"host=127.0.0.1 password={PASSWORD}"]
     for place in places:
         done = cli("health", "--db", place)
         assert done.returncode in (1, 2) and "Traceback" not in done.stderr

@@ -1,6 +1,7 @@
 """Where the history is. This loads no SQLAlchemy, so `best` can ask before it connects."""
 
 import contextlib
+import re
 import sqlite3
 import time
 from pathlib import Path
@@ -24,6 +25,8 @@ def path_of(location: str | None) -> Path:
         raise InputError(
             f"--db takes a path or a postgresql:// URL, not {location.split(':')[0]}://."
         )
+    if re.search(r"^postgres\w*:|(^|\s)(host|dbname|password)=", location, re.IGNORECASE):
+        raise InputError("--db takes a path, or a URL that begins with postgresql://.")
     return Path(location).expanduser()
 
 

@@ -71,8 +71,8 @@ def record_sightings(history: History, sightings: Iterable[Sighting]) -> None:
                 if (document := json.dumps(merged, sort_keys=True)) != before:
                     connection.execute(facts.insert(), row | {"document": document})
                 connection.execute(loads.insert(), row | _load_row(seen.load))
-            # A wrong answer is a measurement, and a node that is full has not failed.
-            if node and seen.error and seen.error.status not in ("wrong-answer", "queued"):
+            # A wrong answer is a measurement, and a queue or a refused job is not the node's fault.
+            if node and seen.error and seen.error.status not in ("wrong-answer", "queued", "slurm"):
                 cause = {"status": seen.error.status, "error": seen.error.cause}
                 connection.execute(
                     failures.insert(), {"node_id": node, "time": time.time(), **cause}

@@ -30,22 +30,18 @@ class _Round:
     launched: threading.Event = field(default_factory=threading.Event)
 
 
-def job_options(request: Request, node: slurm.Node, usual_partition: str | None) -> list[str]:
+def job_options(request: Request, partition: str) -> list[str]:
     """For srun and sbatch alike."""
-    usual = (
-        usual_partition if usual_partition in node.partitions else next(iter(node.partitions), None)
-    )
     options = {
-        "partition": request.partition or usual,
+        "partition": partition,
         "account": request.account,
         "time": request.time_s and math.ceil(request.time_s / 60),
         "cpus-per-task": request.cpus,
         "mem": request.memory_bytes and f"{math.ceil(request.memory_bytes / 2**20)}M",
         "gres": request.gpus and f"gpu:{request.gpus}",
     }
-    return [f"--{name}={value}" for name, value in options.items() if value] + [
-        "--exclusive"
-    ] * request.exclusive
+    given = [f"--{name}={value}" for name, value in options.items() if value]
+    return given + ["--exclusive"] * request.exclusive
 
 
 class SlurmClient:
@@ -89,11 +85,11 @@ class SlurmClient:
 
     def _launch(self, ours: _Round, command: str) -> None:
         nodes, inside = slurm.read_nodes(), slurm.allocation()
-        usual = None if inside else slurm.default_partition()
+        usable = {} if inside else slurm.open_partitions()
         alike = defaultdict(list)
         for name in ours.names:
             try:
-                alike[self._options(name, nodes.get(name), inside, usual)].append(name)
+                alike[self._options(name, nodes.get(name), inside, usable)].append(name)
             except NodeError as error:
                 ours.pipes[name] = error
         for (_, *options), names in alike.items():
@@ -110,7 +106,7 @@ class SlurmClient:
                 ours.pipes |= {name: (step, pipe) for name, pipe in step.pipes.items()}
 
     def _options(
-        self, name: str, node: slurm.Node | None, inside: list[str], usual: str | None
+        self, name: str, node: slurm.Node | None, inside: list[str], usable: dict[str, float]
     ) -> tuple[str, ...]:
         """First what keeps a node out of others' steps, and then srun's options."""
         request = self._request
@@ -122,8 +118,9 @@ class SlurmClient:
             return "", "--overlap", "--whole"
         if node.trouble:
             raise NodeError("unavailable", node.trouble)
+        partition = slurm.partition_for(node, request, usable)
         if request.cpus:  # A user's job, which waits as long as it takes.
-            return name, *job_options(request, node, usual)
+            return name, *job_options(request, partition)
         idle = node.free_cpus == node.cpus
         if request.idle_only and not idle:
             raise NodeError("queued", "not measured: it is not idle")
@@ -140,14 +137,14 @@ class SlurmClient:
         probing = Request(
             request.partition,
             request.account,
-            request.time_s or 60 * PROBE_MINUTES,
+            request.time_s or min(60 * PROBE_MINUTES, usable[partition]),
             exclusive=request.exclusive,
             cpus=cpus,
             memory_bytes=memory * counts_memory,
         )
         # A full node queues alone, or it would hold the others up.
         deadline = f"--immediate={math.ceil(request.wait_s or 1)}"
-        return "" if ready else name, *job_options(probing, node, usual), deadline
+        return "" if ready else name, *job_options(probing, partition), deadline
 
     def close(self) -> None:
         with self._lock:

@@ -66,6 +66,7 @@ def batch(
     from nodescope.scheduler.jobs.tasks import program_of, read_commands
     from nodescope.scheduler.profiles import PROFILES
 
+    setup.check_detach(detach)
     piped = str(file) == "-" or str(file).startswith(("/dev/", "/proc/"))
     if piped and not results:
         raise InputError(
@@ -133,11 +134,11 @@ def _start(
             return None, visits
         for visit, _entry in nodes:  # Such as kernels being unsupported, which stops no task.
             visit.error = None
-        if title or setup.through_slurm:
+        if title or setup.queues:
             way = [visit.host for visit, _ in nodes], setup.access(), setup.history
             entry = register.register(title or "batch", ledger.folder, *way)
-            engine = slurm_jobs if setup.through_slurm else detached
-            for visit in visits if setup.through_slurm else ():
+            engine = slurm_jobs if setup.queues else detached
+            for visit in visits if setup.queues else ():
                 fleet.leave(visit)
             with contextlib.nullcontext() if title else _awaited(entry, ledger, due):
                 engine.hand_over(entry, order, ledger, due, nodes, ranking.claims)
@@ -160,11 +161,14 @@ def _awaited(job: "Detached", ledger: "Ledger", tasks: Sequence["Task"]) -> Iter
     with jobs.collecting(job) as collector, _progress(len(tasks)) as tell:
         try:
             yield
-            began = time.monotonic()
+            began, said = time.monotonic(), set[str]()
             while any(task.away for task in tasks):
                 time.sleep(min(SLURM_POLL_S, 0.5 + (time.monotonic() - began) / 20))
                 with contextlib.suppress(NodescopeError):  # Slurm's controller may be restarting.
                     collector.collect(ledger)
+                for why in sorted(collector.holdups - said):
+                    output.warn(f"Slurm holds tasks back: {why}")
+                    said.add(why)
                 for task in tasks:
                     if told[task.number] != task.state:
                         told[task.number] = task.state

@@ -76,13 +76,12 @@ def ranked(
 
         unfit = recall(setup.history, visits, needs)
     access = setup.access(SWITCHED_OFF_S)
-    if setup.through_slurm:
+    if setup.queues:
         unfit = _slurm_look(setup, visits, needs)
         if not setup.queue_wait:  # A ranking waits only briefly to probe a new node.
             access = replace(access, slurm=replace(access.slurm, wait_s=SLURM_WAIT_S))
-    elif slurm.is_present():
-        with contextlib.suppress(NodescopeError):  # Slurm may be down, and the nodes still there.
-            unfit |= looks.rule_out(visits, slurm.read_nodes(SWITCHED_OFF_S))
+    else:
+        unfit |= _out_of_service(visits)
     with Fleet(access) as fleet:
         # Loading SQLAlchemy takes as long as the nodes do, so the two overlap.
         unfit |= look_around(fleet, visits, needs, meanwhile=lambda: setup.history)
@@ -102,6 +101,13 @@ def ranked(
                 placement.release()
 
 
+def _out_of_service(visits: Sequence[Visit]) -> dict[str, str]:
+    if slurm.is_present():
+        with contextlib.suppress(NodescopeError):  # Slurm may be down, and the nodes still there.
+            return looks.rule_out(visits, slurm.read_nodes(SWITCHED_OFF_S))
+    return {}
+
+
 def _slurm_look(setup: Setup, visits: Sequence[Visit], needs: Needs) -> dict[str, str]:
     from nodescope.inventory.history.nodes import facts_at
 
@@ -118,7 +124,10 @@ def ranked_from_history(setup: Setup, needs: Needs) -> "Ranking":
         raise InputError("--arch, --isa and --gpus need a look at the nodes, so not --stored.")
     needs = replace(needs, workload=needs.workload or DEFAULT_PROFILE)
     if not setup.across:
-        return rank_stored(setup.history, [host.name for host in setup.hosts()], needs)
+        out = _out_of_service(visits := [Visit(host) for host in setup.hosts()])
+        ranking = rank_stored(setup.history, [v.name for v in visits if v.name not in out], needs)
+        ranking.excluded |= out
+        return ranking
     parts = {}
     for part in setup.each_cluster():
         names = sorted(part.stored_names(warn=False) & {*reachable_names(part.history)})

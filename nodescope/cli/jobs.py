@@ -79,6 +79,8 @@ def _collect(job: "Detached", cancel: bool = False) -> tuple["Ledger | None", li
     opened = open_ledger(job.results) if present else contextlib.nullcontext()
     with collecting(job) as collector, opened as ledger:
         collector.collect(ledger, cancel=cancel)
+    for why in () if cancel else sorted(collector.holdups):
+        output.warn(f"job {job.id}: Slurm holds it back: {why}")
     return ledger, [visit for visit in collector.visits if visit.reached or visit.error]
 
 

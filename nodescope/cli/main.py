@@ -99,7 +99,9 @@ def main() -> None:
     sys.modules.setdefault("invoke", None)  # type: ignore[arg-type]
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold what the locale cannot spell.
         sys.stdout.reconfigure(errors="replace")
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, lambda number, frame: sys.exit(128 + number))
     try:
         if sys.argv[1:2] == ["health"] and "--check" in sys.argv:
             _check()

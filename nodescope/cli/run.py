@@ -40,6 +40,7 @@ def run(
     from nodescope.scheduler.slurm import jobs as slurm_jobs
     from nodescope.scheduler.slurm.looks import for_job
 
+    setup.check_detach(detach)
     program = printable(workload_name(command)) or "command"
     needs = replace(needs, workload=needs.workload or program, folder=job.folder)
     # A built-in profile describes many programs, so runs are never pooled under its name.
@@ -52,14 +53,14 @@ def run(
     ) as (ranking, fleet, visits):
         chosen, first = usable(ranking, visits)[0]
         for visit in visits:
-            if visit is not chosen or setup.through_slurm:
+            if visit is not chosen or setup.queues:
                 fleet.leave(visit)
         output.warn(f"nodescope: running on {first.name}: {'; '.join(first.reasons)}")
         if detach:
             way = [chosen.host], setup.access(), setup.history
             entry = register.register(task.command, None, *way)
             with open_ledger(entry.results) as ledger:
-                engine = slurm_jobs if setup.through_slurm else detached
+                engine = slurm_jobs if setup.queues else detached
                 engine.hand_over(entry, order, ledger, [task], [(chosen, first)], ranking.claims)
             if task.away:
                 print(entry.id)
@@ -69,7 +70,7 @@ def run(
             output.finish([chosen], None)
         spec = job.spec(command, (first.candidate.gpus or ())[: needs.gpus])
         with contextlib.ExitStack() as held:
-            if setup.through_slurm:  # The job needs an allocation of its own.
+            if setup.queues:  # The job needs an allocation of its own.
                 access, chosen = setup.access(), Visit(chosen.host)
                 own = held.enter_context(Fleet(replace(access, slurm=for_job(access.slurm, needs))))
                 with chosen.guarded():

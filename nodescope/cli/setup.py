@@ -1,5 +1,6 @@
 """From the shared options and the config file to the history, the hosts and the way to them."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -74,6 +75,15 @@ class Setup:
     @property
     def through_slurm(self) -> bool:
         return (self.transport or self.config.transport) == Transport.SLURM
+
+    @property
+    def queues(self) -> bool:
+        """Whether work must wait for Slurm. Within an allocation, nodes are as good as ours."""
+        return self.through_slurm and "SLURM_JOB_ID" not in os.environ
+
+    def check_detach(self, detach: bool) -> None:
+        if detach and self.through_slurm and not self.queues:
+            raise InputError("nothing outlives an allocation, so use --detach outside it.")
 
     @cached_property
     def _inventory(self) -> Inventory | None:

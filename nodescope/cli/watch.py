@@ -81,7 +81,7 @@ def watch(
     trouble = alert_on.lower().replace(",", " ").split()
     if not {*trouble} <= {*TROUBLE}:
         raise InputError(f"--alert-on takes some of {', '.join(TROUBLE)}.")
-    if setup.through_slurm and not once:
+    if setup.queues and not once:
         raise InputError("a watcher would hold its Slurm nodes for ever. Use --once, from cron.")
     chosen = select_probes(",".join(probes or PROFILES[DEFAULT_PROFILE]).split(","))
     shares = parse_percent(budget, "--budget"), parse_percent(precision, "--precision")

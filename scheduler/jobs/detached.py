@@ -78,6 +78,7 @@ class Collector:
         self._saving = threading.Lock()
         self.runs: list[Run] = []  # That were found to have ended.
         self.claims: list[int] = []  # That have become void.
+        self.holdups: set[str] = set()  # Only Slurm has any.
 
     @property
     def visits(self) -> list[Visit]:

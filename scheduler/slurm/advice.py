@@ -85,7 +85,7 @@ def draining(
         for name, node in nodes.items()
         if "drain" in node.states and node.reason.startswith(REASON)
     }
-    sound = {node.node for node in health if node.verdict in (Verdict.HEALTHY, Verdict.BUSY)}
+    sound = {node.node for node in health if node.verdict == Verdict.HEALTHY}
     found = Draining(resume=sorted(n for n in ours & sound if "down" not in nodes[n].states))
     found.kept = sorted(ours - {*found.resume})
     room = math.floor(most_share * (len(nodes) or len(health)) + 1e-9) - len(found.kept)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nodescope.inventory import slurm
-from nodescope.inventory.errors import InputError
+from nodescope.inventory.errors import InputError, printable
 from nodescope.inventory.records import Outcome, Run
 from nodescope.inventory.transports.slurm import job_options
 from nodescope.scheduler.fleet import Visit
@@ -23,6 +23,7 @@ from nodescope.scheduler.slurm.looks import for_job
 
 MAX_JOBS = 5000  # Half of what Slurm holds by default.
 END_WAIT_S = 40  # Slurm gives a cancelled job 30 s.
+USUAL_WAITS = ("None", "Priority", "Resources", "Prolog")
 VISIBLE_S = 70  # NFS may hide a new file for a minute.
 
 
@@ -54,7 +55,7 @@ def hand_over(
 ) -> None:
     if len(tasks) > MAX_JOBS:
         raise InputError(f"Slurm gets at most {MAX_JOBS:,} tasks at a time. Split the file.")
-    known, usual = slurm.read_nodes(), slurm.default_partition()
+    known, usable = slurm.read_nodes(), slurm.open_partitions()
     request, entries = for_job(job.access.slurm, order.needs), {e.name: e for _, e in nodes}
     slots = [
         Slot(entry.name, entry.work_s, visit.wait_s)
@@ -88,7 +89,11 @@ def hand_over(
         try:
             script = _script(order, task, shlex.quote(str(record)))
             slurm.ask(
-                "sbatch", *own, *files, *job_options(request, known[name], usual), text=script
+                "sbatch",
+                *own,
+                *files,
+                *job_options(request, slurm.partition_for(known[name], request, usable)),
+                text=script,
             )
         except Exception:
             task.state, task.job, task.run = State.WAITING, None, None
@@ -104,11 +109,14 @@ class Collector:
         self.visits: list[Visit] = []
         self.runs: list[Run] = []
         self.claims: list[int] = []
+        self.holdups: set[str] = set()  # Why jobs are pending, beyond waiting their turn.
 
     def _queue(self) -> dict[str, str]:
         """Each task's state in Slurm."""
-        lines = slurm.ask("squeue", "--all", "--noheader", self._name, "--format=%k|%T").split()
-        return {line.partition("|")[0]: line.partition("|")[2] for line in lines}
+        text = slurm.ask("squeue", "--all", "--noheader", self._name, "--format=%k|%T|%r")
+        rows = [line.split("|", 2) for line in text.splitlines()]
+        self.holdups |= {printable(why) for _, _, why in rows if why not in USUAL_WAITS}
+        return {number: state for number, state, _ in rows}
 
     def collect(
         self,

@@ -25,10 +25,10 @@ def look(
     visits: Sequence[Visit], needs: Needs, request: Request, flags: Mapping[str, Sequence[str]]
 ) -> dict[str, str]:
     """Fill in every visit. `flags` are the stored instruction sets. Returns why some are unfit."""
-    nodes, inside = slurm.read_nodes(), slurm.allocation()
+    nodes, usable = slurm.read_nodes(), slurm.open_partitions()
     unfit = rule_out(visits, nodes)
     asked = {visit.name: nodes[visit.name] for visit in visits if visit.name in nodes}
-    waits = {} if inside else slurm.waits(asked, needs.cores, needs.memory_bytes)
+    waits = slurm.waits(asked, needs.cores, needs.memory_bytes)
     for visit in visits:
         visit.recalled, visit.time = True, time.time()
         if not (node := nodes.get(visit.name)):
@@ -40,20 +40,18 @@ def look(
             node.cpus, None, None, 0, 0, 0, 0, 0, None, 0, None, memory
         )
         visit.wait_s, visit.slots = waits.get(node.name, 0), max(1, node.free_cpus // needs.cores)
-        if reason := _unmet(needs, request, node, flags.get(node.name, ())) or lacks_room(
-            needs, visit.load
-        ):
+        try:
+            slurm.partition_for(node, request, usable)
+        except NodeError as error:
+            unfit.setdefault(node.name, error.cause)
+        if reason := _unmet(needs, node, flags.get(node.name, ())) or lacks_room(needs, visit.load):
             unfit.setdefault(node.name, reason)
     return unfit
 
 
-def _unmet(needs: Needs, request: Request, node: slurm.Node, flags: Sequence[str]) -> str | None:
+def _unmet(needs: Needs, node: slurm.Node, flags: Sequence[str]) -> str | None:
     arch = (needs.arch or node.arch).lower().replace("-", "_")
     known = {name.lower().removeprefix("ns_") for name in (*flags, *node.features)}
-    if request.partition and not {*request.partition.split(",")} & {*node.partitions}:
-        return f"not in the partition {request.partition}"
-    if not node.partitions:
-        return "in no partition"
     if ARCHES.get(arch, arch) != node.arch.lower():
         return f"needs {needs.arch} and is {node.arch}"
     if lacking := [x for x in needs.isa if not {x.lower(), FLAGS.get(x.lower())} & known]:
