@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from nodescope.inventory.errors import number
@@ -38,7 +39,7 @@ class Load:
     spin: float | None = None  # The share of a CPU that a busy thread got, where that was tried.
     physical: int | None = None  # The cores that the allowed CPUs belong to.
 
-    @property
+    @cached_property
     def cores(self) -> float:
         return min(self.cpus, self.quota or math.inf)
 
@@ -47,7 +48,7 @@ class Load:
         """The most threads worth starting."""
         return math.ceil(self.cores - 1e-6)
 
-    @property
+    @cached_property
     def _priority(self) -> float:
         return 1 - (1 - NICED_WEIGHT) * min(1.0, self.niced / self.busy) if self.busy else 1.0
 
@@ -55,7 +56,7 @@ class Load:
         # A thread caught waking up is no rival: believe a count only as far as time was used.
         return (running or 0) * min(1.0, self.busy / (0.25 * min(1.0, self.cores)))
 
-    @property
+    @cached_property
     def rivals(self) -> float:
         """Others' busy threads, of any priority."""
         waiting = (
@@ -64,7 +65,7 @@ class Load:
         counts = (self.running if waiting else 0, self.running_in_quota)
         return max(self.busy, *map(self._believed, counts))
 
-    @property
+    @cached_property
     def demand(self) -> float:
         """The cores that others would take from a job of normal priority."""
         return self._priority * self.rivals
@@ -100,7 +101,7 @@ class Load:
         """Whether a thread might have to share. Niced rivals need not yield to another user's."""
         return self.contended or self.rivals > self.cpus - 0.5
 
-    @property
+    @cached_property
     def contended(self) -> bool:
         """Whether one more thread would have to share with others."""
         return self._counted_share(1) < 0.8 * min(1.0, self.cores)

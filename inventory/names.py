@@ -74,5 +74,7 @@ def fold(names: Iterable[str]) -> str:
     """Imported names can be any text, and those stay as they are."""
     names = list(names)
     odd = [name for name in names if not re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII)]
+    if len(names) == 1:
+        return names[0]
     ranges = NodeSet.fromlist(list({*names} - {*odd}), resolver=RESOLVER_NOGROUP)
     return ",".join(filter(None, [str(ranges), *odd]))

@@ -4,6 +4,7 @@ import re
 import statistics
 import struct
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -128,8 +129,7 @@ class Burst:
         return [abs(rate - middle) > 7.5 * spread for rate in rates]  # Five standard deviations.
 
 
-@dataclass(frozen=True)
-class Latest:
+class Latest(NamedTuple):
     """A series' present state."""
 
     key: SeriesKey
@@ -138,7 +138,7 @@ class Latest:
     capacity: float | None
     quiet_time: float | None
     quiet_capacity: float | None
-    swings: tuple[float, ...] | None  # At each of SWING_DURATIONS_S.
+    swings: Sequence[float] | None  # At each of SWING_DURATIONS_S.
 
 
 SWING_DURATIONS_S = (0.1, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5)

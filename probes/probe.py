@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from nodescope.probes.targets import Target
@@ -67,7 +68,7 @@ class Probe:
     modes: int = 1
     version: int = 1  # Raise it when a change moves the figures, so that a new series begins.
 
-    @property
+    @cached_property
     def waits(self) -> bool:
         """Whether it mostly waits for something else, which makes its CPU time meaningless."""
         return self.group in ("cores", "network", "disk")

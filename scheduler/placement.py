@@ -183,7 +183,10 @@ class Placement:
     def _speeds(
         self, visits: Sequence[Visit], main: Mapping[str, str]
     ) -> dict[Visit, dict[str, Speed]]:
-        states, changes = latest_states(self._history, self._wanted), fact_changes(self._history)
+        states, changes = (
+            latest_states(self._history, self._wanted),
+            fact_changes(self._history, changed_only=True),
+        )
         found = {}
         for visit in visits:
             node = main.get(visit.name, visit.name)

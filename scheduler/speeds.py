@@ -1,10 +1,11 @@
 """What the stored measurements say that a node can do."""
 
 import bisect
+import functools
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from nodescope.inventory.records import SWING_DURATIONS_S, Latest
 from nodescope.probes.catalogue import PROBES
@@ -13,8 +14,15 @@ STALE_S = 7 * 86400
 WHOLE_NODE = ("", "performance")  # Scopes that speak for the node, and not for one part of it.
 
 
-@dataclass(frozen=True)
-class Speed:
+@functools.lru_cache(16)
+def _between(duration_s: float) -> tuple[int, float]:
+    """The stored duration above this one, and how far it is there from the one below."""
+    grid = SWING_DURATIONS_S
+    above = min(max(1, bisect.bisect(grid, duration_s)), len(grid) - 1)
+    return above, min(1.0, math.log10(max(duration_s, grid[0]) / grid[above - 1]))
+
+
+class Speed(NamedTuple):
     rate: float  # Higher is better. Zero after a wrong answer.
     time: float
     quiet: bool
@@ -24,9 +32,7 @@ class Speed:
         """The relative standard deviation to expect of a job this long."""
         if not self.swings:
             return None
-        grid = SWING_DURATIONS_S
-        above = min(max(1, bisect.bisect(grid, duration_s)), len(grid) - 1)
-        part = min(1.0, math.log10(max(duration_s, grid[0]) / grid[above - 1]))
+        above, part = _between(duration_s)
         return self.swings[above - 1] * (1 - part) + self.swings[above] * part
 
 
@@ -42,13 +48,15 @@ def _speed(state: Latest, since: float) -> Speed:
 
 def _usable(states: Iterable[Latest], name: str, since: float) -> list[Latest]:
     probe = PROBES[name]
-    return [
+    usable = [
         state
-        for state in sorted(states, key=lambda state: state.time)
-        if (state.key.probe, state.key.kernel_version) == (name, probe.version)
+        for state in states
+        if state.key.probe == name
+        and state.key.kernel_version == probe.version
         and state.time >= since
-        and (probe.waits or state.key.scope in WHOLE_NODE)
+        and (state.key.scope in WHOLE_NODE or probe.waits)
     ]
+    return sorted(usable, key=lambda state: state.time) if len(usable) > 1 else usable
 
 
 def link_rates(states: Iterable[Latest], name: str, since: float) -> dict[str, float]:
@@ -63,9 +71,10 @@ def speed_of(states: Iterable[Latest], name: str, threads: int, since: float) ->
         by_peer = [_speed(state, since) for state in {s.key.peer: s for s in usable}.values()]
         rates = [speed.rate for speed in by_peer]
         return by_peer[rates.index(statistics.median_low(rates))] if rates else None
-    by_threads = {state.key.threads: _speed(state, since) for state in usable}
     if probe.chases or threads == 1:
-        return by_threads.get(1)
+        single = [state for state in usable if state.key.threads == 1]
+        return _speed(single[-1], since) if single else None
+    by_threads = {state.key.threads: _speed(state, since) for state in usable}
     if threads in by_threads:
         return by_threads[threads]
     wider = min((count for count in by_threads if count > threads), default=None)

@@ -1,7 +1,6 @@
 """Facts, classes and filters."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -71,7 +70,7 @@ def test_a_node_is_slower_than_its_twins_only_by_quiet_figures():
         return Latest(SeriesKey("triad"), True, 9, capacity, 9, capacity, None)
 
     states = {"a": [state(40)], "b": [state(41)], "c": [state(39)], "slow": [state(20)]}
-    states["crowded"] = [replace(state(10), quiet_capacity=None, quiet_time=None)]
+    states["crowded"] = [state(10)._replace(quiet_capacity=None, quiet_time=None)]
     assert classes.slower(states, list(states), 0) == {
         "slow": "triad is 49% slower than its twins'"
     }

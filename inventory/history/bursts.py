@@ -1,5 +1,6 @@
 """Storing measurements, and reading them back."""
 
+import functools
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -191,9 +192,12 @@ def latest_states(history: History, probes: Collection[str]) -> dict[str, list[L
     state = ("higher_is_better", "time", "capacity", "quiet_time", "quiet_capacity", "swings")
     query = sa.select(nodes.c.name, *_KEY, *(series.c[name] for name in state)).join(nodes)
     wanted = query.where(nodes.c.cluster == history.cluster, series.c.probe.in_(probes))
-    found = defaultdict(list)
+    found, key_of = defaultdict(list), functools.cache(SeriesKey)
     with history.reading() as connection:
-        for name, *values, swings in connection.execute(wanted):
-            key, rest = SeriesKey(*values[: len(_KEY)]), values[len(_KEY) :]
-            found[name].append(Latest(key, *rest, swings and tuple(json.loads(swings))))  # type: ignore[call-arg]
+        rows = connection.execute(wanted).all()
+    # One document is parsed far sooner than many.
+    swings = json.loads(f"[{','.join(row[-1] or 'null' for row in rows)}]")
+    for row, own in zip(rows, swings, strict=True):
+        key, figures = key_of(*row[1 : 1 + len(_KEY)]), row[1 + len(_KEY) : -1]
+        found[row[0]].append(Latest._make((key, *figures, own)))
     return found

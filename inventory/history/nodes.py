@@ -101,10 +101,15 @@ def main_names(history: History) -> dict[str, str]:
         return {alias: name for alias, name in rows}
 
 
-def fact_changes(history: History) -> dict[str, list[tuple[float, dict[str, Any]]]]:
+def fact_changes(
+    history: History, changed_only: bool = False
+) -> dict[str, list[tuple[float, dict[str, Any]]]]:
     """Each node's facts as they stood from each time on, oldest first."""
     query = sa.select(nodes.c.name, facts.c.time, facts.c.document).join(nodes)
     found: dict[str, list[tuple[float, dict[str, Any]]]] = {}
+    if changed_only:
+        several = sa.select(facts.c.node_id).group_by(facts.c.node_id).having(sa.func.count() > 1)
+        query = query.where(nodes.c.id.in_(several))
     with history.reading() as connection:
         ours = query.where(nodes.c.cluster == history.cluster).order_by(facts.c.id)
         for name, since, document in connection.execute(ours):

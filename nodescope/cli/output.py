@@ -104,8 +104,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]], wrap: bool = Tr
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """In a narrow terminal, columns whose header ends in "?" go first. Then words are wrapped."""
-    screen = console()
     columns = [[*column] for column in zip(headers, *rows, strict=True)]
+    if not sys.stdout.isatty():
+        _print_plain(columns)
+        return
+    screen = console()
 
     def widths() -> list[int]:
         return [max(len(line) for cell in cells for line in cell.split("\n")) for cells in columns]
@@ -125,6 +128,16 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     with screen.capture() as captured:
         screen.print(made)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _print_plain(columns: Sequence[Sequence[str]]) -> None:
+    """One line a row, for grep. Rich would take seconds over ten thousand."""
+    padded = []
+    for header, *cells in columns:
+        cells.insert(0, header.strip(">?").replace("\n", " "))
+        width, pad = max(map(len, cells)), str.rjust if header.startswith(">") else str.ljust
+        padded.append([pad(cell, width) for cell in cells])
+    print("\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True)))
 
 
 def grouped(texts: Iterable[tuple[str, str]]) -> list[str]:

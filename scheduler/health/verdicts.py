@@ -97,7 +97,7 @@ def judge(history: History, at: Moment, traces: Iterable[Trace] | None = None) -
     judged = [series for series, (enough, _) in assessed.items() if enough]
     falls = [fall for _, fall in assessed.values() if fall]
     sudden = [f for s in current if s.trace.key.peer and not assessed[s][1] and (f := collapsed(s))]
-    _add_coincidences(falls + sudden, fact_changes(history), at)
+    _add_coincidences(falls + sudden, fact_changes(history, changed_only=True), at)
 
     changes = cluster_changes(falls + sudden, judged)
     explained = {finding.series for change in changes for finding in change.findings}
