@@ -9,10 +9,11 @@ from nodescope.analysis.arrays import Floats
 from nodescope.analysis.ranks import MIN_BASELINE
 from nodescope.analysis.samples import median, spread
 
-SMALLEST_LOSS = 0.05  # That is worth hurrying for, or half the noise if that is more.
+SMALLEST_LOSS = 0.05  # That is worth hurrying for, or the noise if that is more.
 LEAST_NOISE = 0.01  # Even a very steady series wanders by this much.
-ONE_SAMPLE = 2.0  # The most log odds that a sample adds, since shared machines have outliers.
-CEILING = 6.0  # So that a recovery clears it within a few samples.
+ONE_SAMPLE = 1.5  # The most log odds that a sample adds, since shared machines have outliers.
+CEILING = 3.0  # So that a recovery clears it within a few samples.
+MIN_EXTRA = 6  # A few samples in quick succession can all fall in one passing dip.
 RECENT = 200
 
 Flags = NDArray[np.bool_]
@@ -23,6 +24,7 @@ class Suspicion(NamedTuple):
     # The samples to judge by: the regular ones, and the extra ones of this suspicion. Extra
     # samples crowd around dips, so those of a dip that has passed would lower the baseline.
     standing: Flags
+    extras: int = 0  # Taken for this suspicion so far.
 
 
 def suspect(values: Floats, extra: Flags, expected: float | None = None) -> Suspicion:
@@ -37,11 +39,12 @@ def suspect(values: Floats, extra: Flags, expected: float | None = None) -> Susp
         usual, noise = expected, SMALLEST_LOSS
     else:
         return Suspicion(0, ~extra)
-    loss, first = max(SMALLEST_LOSS, noise / 2), max(0, len(values) - RECENT)
+    loss, first = max(SMALLEST_LOSS, noise), max(0, len(values) - RECENT)
     evidence = (1 - values[first:] / usual - loss / 2) * loss / noise**2
     score, start = 0.0, first
     for index, odds in enumerate(evidence.clip(-ONE_SAMPLE, ONE_SAMPLE).tolist(), first):
         score = min(CEILING, score + odds)
         if score <= 0:
             score, start = 0, index + 1
-    return Suspicion(score, ~extra | (np.arange(len(values)) >= start))
+    extras, since = int(extra[start:].sum()), np.arange(len(values)) >= start
+    return Suspicion(score, ~extra | (since & (extras >= MIN_EXTRA)), extras)

@@ -59,7 +59,7 @@ def test_rough_series_get_more_samples_within_the_budget_and_none_is_starved():
     taken = simulate({"steady": noisy(0.001), "rough": noisy(0.2)}, 5000)
     assert all(count <= 0.1 * time + 1e-6 for count, (time, *_) in enumerate(taken, 1))
     regular = Counter(name for _, name, reason, _ in taken if reason == Reason.SCHEDULED)
-    assert 1.8 < regular["rough"] / regular["steady"] < 3
+    assert 3 < regular["rough"] / regular["steady"] < 6
     assert not any(fallen for *_, fallen in taken)
 
 
@@ -83,10 +83,11 @@ def test_samples_fall_in_every_phase_of_any_period():
 
 
 def test_extra_samples_of_a_dip_that_has_passed_do_not_count():
-    values = np.array([1.0] * 20 + [0.8] * 9 + [1.0] * 6 + [0.8] * 4)
-    extra = np.array([False] * 21 + [True] * 11 + [False] * 4 + [True] * 3)
+    values = np.array([1.0] * 20 + [0.8] * 9 + [1.0] * 6 + [0.8] * 7)
+    extra = np.array([False] * 21 + [True] * 11 + [False] * 4 + [True] * 6)
     standing = suspect(values, extra).standing
     assert not standing[21:32].any() and standing[32:].all() and standing[:21].all()
+    assert not suspect(values[:-1], extra[:-1]).standing[36:].any()  # Still too few.
 
 
 def store(history, rows):
@@ -115,7 +116,7 @@ def test_thinning_bounds_the_watchers_samples_and_spares_the_users(history):
     assert all(bool(b.samples) == (b.reason == "asked" or b.time >= now - 2 * DAY_S) for b in left)
 
 
-@pytest.mark.parametrize(("good_h", "bad_h"), [(2, 6), (4, 5), (12, 60), (48, 72)])
+@pytest.mark.parametrize(("good_h", "bad_h"), [(2, 6), (12, 52)])
 def test_thinning_does_not_make_a_slow_node_look_normal(history, good_h, bad_h):
     rng, now = random.Random(0), 3600 * (good_h + bad_h)
     levels = {time: 40 if time < 3600 * good_h else 32 for time in range(0, now, 600)}

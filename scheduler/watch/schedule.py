@@ -12,16 +12,17 @@ from nodescope import analysis
 from nodescope.analysis.suspicion import RECENT, suspect
 from nodescope.inventory.records import Reason
 
-REGULAR_SHARE = 0.75  # Of the budget. The rest is saved for confirming.
+REGULAR_SHARE = 0.8  # Of the budget. The rest is saved for confirming.
 SAVED_ROUNDS = 50  # The most that can be saved, in samples of every series.
-USUAL_JITTER = 0.02  # A series this rough from sample to sample has the usual interval.
+RESERVED_ROUNDS = 15  # Of those, for strong suspicions.
+USUAL_JITTER = 0.03  # A series this rough from sample to sample has the usual interval.
 # Rough series need more samples, but a steady one's delay is all in its interval. So the rate
-# follows the jitter only weakly, and within bounds that starve no series.
-POWER, URGENCY = 0.25, (0.6, 1.6)
-THRIFT = 0.75  # A node whose series are all steady spends less than its budget.
-SUSPICIOUS = 0.3  # Log odds. A second look is cheap, and usually the last.
-HURRY = 32  # Confirming samples come this many times as often.
+# follows the jitter within bounds, which also starve no series.
+POWER, URGENCY = 0.8, (0.8, 4.0)
+SUSPICIOUS, STRONG = 0.3, 1.5  # Log odds. One clearly low sample is strong.
+HURRY = 32  # Confirming samples come up to this many times as often.
 PATIENCE = 50  # After so many of them, half as often.
+RECOVERY = 10  # Samples in a row that must look sound before a fall is over.
 BUSY_WAITS = 4  # Intervals that a series waits for its node to be idle.
 RETUNE_EVERY = 8  # Regular samples.
 
@@ -37,18 +38,21 @@ class Pace:
     expected: float | None = None  # The speed that its kernel's model gives.
     urgency: float = 1
     hurry: float = 0  # How many times as often confirming samples come.
+    score: float = 0  # Of its suspicion.
     fallen: bool = False
+    sound: int = 0
     # Its quiet samples: each a speed, and whether it was taken on suspicion.
     samples: deque[tuple[float, bool]] = field(default_factory=lambda: deque(maxlen=2 * RECENT))
 
     def judge(self, false_alarm_rate: float) -> None:
         speeds, extra = (np.array(column) for column in zip(*self.samples, strict=True))
-        score, standing = suspect(speeds, extra, self.expected)
-        if score or self.fallen:
+        self.score, standing, extras = suspect(speeds, extra, self.expected)
+        if self.score or self.fallen:
             found = analysis.assess(speeds[standing], false_alarm_rate=false_alarm_rate)
-            self.fallen = found.degraded
-        tired = 1 + int((extra & standing).sum()) / PATIENCE
-        self.hurry = HURRY / tired if score >= SUSPICIOUS and not self.fallen else 0
+            self.sound = 0 if found.degraded else self.sound + 1
+            self.fallen = found.degraded or (self.fallen and self.sound < RECOVERY)
+        hurry = min(HURRY, math.exp(2 * self.score)) / (1 + extras / PATIENCE)
+        self.hurry = hurry if self.score >= SUSPICIOUS and not self.fallen else 0
 
     def retune(self) -> None:
         """From the wavelet energy at the shortest scale."""
@@ -76,7 +80,8 @@ class Schedule:
 
     def intervals(self) -> dict[str, float]:
         wanted_s = sum(pace.cost_s / pace.rarity * pace.urgency for pace in self.paces.values())
-        usual_s = max(wanted_s, THRIFT * self._round_s) / (REGULAR_SHARE * self.budget)
+        # A node whose series are all steady spends less than its budget.
+        usual_s = max(wanted_s, self._round_s) / (REGULAR_SHARE * self.budget)
         return {name: usual_s * pace.rarity / pace.urgency for name, pace in self.paces.items()}
 
     def spend(self, cost_s: float, now: float) -> None:
@@ -93,14 +98,14 @@ class Schedule:
         self, now: float, busy: bool = False, without: Collection[str] = ()
     ) -> tuple[float, str, Reason]:
         """The next sample, and when it is both due and paid for. That is never if none is left."""
-        turns = []
+        turns, spare = [], self.credit_s >= RESERVED_ROUNDS * self._round_s
         for name, interval_s in self.intervals().items():
             pace = self.paces[name]
             # A clock that was set back, or a larger budget, must not put a series off.
             pace.due, pace.last = min(pace.due, now + 1.5 * interval_s), min(pace.last, now)
             if name not in without:
                 turns.append((pace.due + BUSY_WAITS * interval_s * busy, name, Reason.SCHEDULED))
-                if pace.hurry and not busy:
+                if pace.hurry and not busy and (spare or pace.score >= STRONG):
                     turns.append((pace.last + interval_s / pace.hurry, name, Reason.CONFIRMING))
         if not turns:
             return math.inf, "", Reason.SCHEDULED

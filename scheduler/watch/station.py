@@ -19,7 +19,7 @@ from nodescope.scheduler.fleet import Fleet, Visit
 from nodescope.scheduler.health.verdicts import FALSE_ALARM_RATE
 from nodescope.scheduler.plan import Task
 from nodescope.scheduler.watch.sampler import WAITING_S, Sampler, likely_cost_s
-from nodescope.scheduler.watch.schedule import BUSY_WAITS, Schedule
+from nodescope.scheduler.watch.schedule import BUSY_WAITS, STRONG, Schedule
 
 MARGIN = 0.85  # Of the budget. The rest is for sshd and the kernel, whose time we cannot see.
 LOOK_EVERY_S, LOOKS_SHARE = 10, 0.15  # Less often if they would take more of the budget than that.
@@ -213,7 +213,7 @@ class Station:
                 with self._in_use:
                     self._sample(name, Reason.SCHEDULED, anyway=True)
                     for _ in range(ROUND_CONFIRMATIONS):
-                        if pace.hurry:
+                        if pace.hurry and pace.score >= STRONG:
                             self._sample(name, Reason.CONFIRMING, anyway=False)
 
     def _await_peer(self, name: str) -> None:
