@@ -8,8 +8,6 @@ from typing import NamedTuple
 from nodescope.inventory.load import Load
 from nodescope.inventory.records import Placed
 
-__all__ = ["Outlook", "Placed", "outlook"]
-
 SETTLE_S = 10  # After this long, a job that the load does not show is not using the CPU.
 OVERDUE_SHARE = 0.3  # Of its work, for a job that should have ended by now.
 

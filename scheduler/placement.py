@@ -11,10 +11,8 @@ from typing import TYPE_CHECKING, Any
 from nodescope.inventory.history.bursts import latest_states
 from nodescope.inventory.history.claims import open_claims, release_claims
 from nodescope.inventory.history.conditions import read_degradations
-from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import fact_changes, main_names
 from nodescope.inventory.history.runs import count_runs, has_sizes, idle_times
-from nodescope.inventory.hosts import Host
 from nodescope.inventory.records import Latest, Outcome, Placed
 from nodescope.probes.catalogue import PROBES
 from nodescope.probes.probe import Probe
@@ -24,7 +22,6 @@ from nodescope.scheduler.fleet import Fleet, Progress, Visit, in_parallel
 from nodescope.scheduler.needs import Needs, free_gpus
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 from nodescope.scheduler.ranking import Candidate, Ranked, order
-from nodescope.scheduler.recall import recall_any
 from nodescope.scheduler.recorder import Recorder
 from nodescope.scheduler.speeds import STALE_S, Speed, speed_of
 
@@ -280,33 +277,6 @@ class Placement:
                 predict=predict,
                 fastest_s=None if sized else fastest.get(node),
             )
-
-
-def rank_stored(history: History, names: Sequence[str], needs: Needs) -> Ranking:
-    """From the history alone, with each node's load as it was last seen."""
-    visits = [Visit(Host(name)) for name in names]
-    unfit = recall_any(history, visits, needs)
-    return Placement(None, Recorder(history), needs, lambda *progress: None).rank(visits, unfit)
-
-
-def joined(parts: Mapping[str, Ranking], needs: Needs) -> Ranking:
-    """One ranking of several clusters' nodes. Predictions count only if every cluster has them."""
-    profile = needs.workload if needs.workload in PROFILES else DEFAULT_PROFILE
-    whole, candidates = Ranking(needs, profile), []
-    learned = all(part.runs or part.estimates for part in parts.values() if part.nodes)
-    for cluster, part in parts.items():
-        whole.excluded |= {f"{cluster}/{name}": why for name, why in part.excluded.items()}
-        whole.warnings += [f"{cluster}: {warning}" for warning in part.warnings]
-        whole.runs += part.runs * learned
-        whole.estimates += part.estimates * learned
-        for entry in part.nodes:
-            predict = entry.candidate.predict if learned else None
-            candidates.append(
-                replace(entry.candidate, name=f"{cluster}/{entry.name}", predict=predict)
-            )
-    duration_s = needs.duration_s or USUAL_DURATION_S
-    whole.nodes = order(candidates, PROFILES[profile], needs.cores, duration_s, time.time())
-    return whole
 
 
 def _hardware_since(changes: Sequence[tuple[float, Mapping[str, Any]]]) -> float:

@@ -118,7 +118,7 @@ def _slurm_look(setup: Setup, visits: Sequence[Visit], needs: Needs) -> dict[str
 
 def ranked_from_history(setup: Setup, needs: Needs) -> "Ranking":
     from nodescope.inventory.history.nodes import reachable_names
-    from nodescope.scheduler.placement import joined, rank_stored
+    from nodescope.scheduler.stored import joined, rank_stored
 
     if needs.arch or needs.isa or needs.gpus:
         raise InputError("--arch, --isa and --gpus need a look at the nodes, so not --stored.")

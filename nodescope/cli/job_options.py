@@ -10,6 +10,15 @@ from typer import Option
 from nodescope.inventory.errors import InputError, printable
 from nodescope.scheduler.jobs.spec import Job
 
+Env = Annotated[
+    list[str] | None,
+    Option("--env", metavar="NAME[=VALUE]", help="Set a variable, or pass on your own."),
+]
+SetupCommand = Annotated[
+    str | None,
+    Option("--setup", metavar="COMMAND", help="Run this first, as in 'module load gcc'."),
+]
+Nice = Annotated[bool, Option("--nice", help="Run at low priority, to spare the node's owner.")]
 Detach = Annotated[
     bool, Option("--detach", help="Go on without this computer. Prints the job's number.")
 ]
@@ -23,17 +32,9 @@ def job_from(
         str | None,
         Option("--chdir", metavar="DIR", help="Where to run. By default, this directory."),
     ] = None,
-    env: Annotated[
-        list[str] | None,
-        Option("--env", metavar="NAME[=VALUE]", help="Set a variable, or pass on your own."),
-    ] = None,
-    setup_command: Annotated[
-        str | None,
-        Option("--setup", metavar="COMMAND", help="Run this first, as in 'module load gcc'."),
-    ] = None,
-    nice: Annotated[
-        bool, Option("--nice", help="Run at low priority, to spare the node's owner.")
-    ] = False,
+    env: Env = None,
+    setup_command: SetupCommand = None,
+    nice: Nice = False,
 ) -> Job:
     # A ~ that the shell has left alone is for the node to expand.
     folder = (

@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 from nodescope.cli import options, output
 from nodescope.cli.choosing import needs_from, ranked
-from nodescope.cli.job_options import job_from
+from nodescope.cli.job_options import Env, Nice, SetupCommand, job_from
 from nodescope.cli.setup import Setup
 from nodescope.cli.workload_watch import watch
 from nodescope.inventory.errors import HistoryError, InputError, NodeError, printable
@@ -110,15 +110,9 @@ def probe(
     scratch: Annotated[
         str | None, Option("--scratch", metavar="DIR", help="Where to make the scratch folder.")
     ] = None,
-    env: Annotated[
-        list[str] | None,
-        Option("--env", metavar="NAME[=VALUE]", help="Set a variable, or pass on your own."),
-    ] = None,
-    setup_command: Annotated[
-        str | None,
-        Option("--setup", metavar="COMMAND", help="Run this first, as in 'module load gcc'."),
-    ] = None,
-    nice: Annotated[bool, Option("--nice", help="Run at low priority.")] = False,
+    env: Env = None,
+    setup_command: SetupCommand = None,
+    nice: Nice = False,
     as_json: options.Json = False,
 ) -> None:
     """Time a program's phases on nodes, and predict its whole run.

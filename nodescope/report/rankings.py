@@ -13,9 +13,10 @@ from nodescope.inventory.history.runs import usual_workloads
 from nodescope.inventory.history.traces import Trace
 from nodescope.inventory.units import format_duration, format_when, plural
 from nodescope.scheduler.needs import Needs
-from nodescope.scheduler.placement import Ranking, rank_stored
+from nodescope.scheduler.placement import Ranking
 from nodescope.scheduler.profiles import PROFILES
 from nodescope.scheduler.ranking import REPEAT_ERROR, Z_90, Ranked
+from nodescope.scheduler.stored import rank_stored
 
 MAX_WORKLOADS = 8  # Of users' own, most run first.
 RECENT = 10
