@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nodescope.analysis.arrays import Floats
+from nodescope.analysis.degradation import MIN_LOSS
 from nodescope.analysis.ranks import MIN_RUN, ramp_norms
 
-# Noise passes this score for a step or a ramp in about one series in ten, and `assess` at the rates
-# of a large cluster asks for far more.
-SCORE, MAX_RATE = 2.3, 1e-4
+# At such rates `assess` asks more than this score of a step or a ramp. A sudden fall has it too if
+# it fills half the series.
+SCORE, MAX_RATE = 2.6, 1e-4
 MIN_SAMPLES = 24
 BATCH = 2000
 
@@ -28,12 +29,15 @@ def might_have_fallen(series: Sequence[Floats], false_alarm_rate: float) -> NDAr
         for first in range(0, len(places), BATCH):
             some = places[first : first + BATCH]
             # Newest first, so that ties count as a fall and are left to `assess`.
-            order = np.argsort([series[place][::-1] for place in some], axis=1, kind="stable")
+            table = np.array([series[place][::-1] for place in some])
+            order = np.argsort(table, axis=1, kind="stable")
             scores = np.empty(order.shape)
             np.put_along_axis(scores, order, roots[None], axis=1)
             sums = -scores[:, :-1].cumsum(axis=1)
             steps = (sums / np.sqrt(lengths * lengths[::-1] / count)).max(axis=1)
             ramps = (sums.cumsum(axis=1) / ramp_norms(lengths, count)).max(axis=1)
             ends_low = scores[:, :MIN_RUN].max(axis=1) <= roots[count // 2]
+            high = np.take_along_axis(table, order[:, [int(0.8 * count)]], axis=1)[:, 0]
+            ends_low &= table[:, :MIN_RUN].max(axis=1) < high - MIN_LOSS * np.abs(high)
             found[some] = (np.maximum(steps, ramps) > SCORE) | ends_low
     return found

@@ -1,4 +1,4 @@
-"""An invented history of many nodes, as a watcher's thinning leaves it."""
+"""An invented SQLite history of many nodes, as a watcher's thinning leaves it."""
 
 import json
 import time
@@ -25,6 +25,8 @@ SERIES = [
 ]
 CLASSES = {"Model A": 1.0, "Model B": 1.4, "Model C": 0.7}
 DEGRADED_EVERY, SPIKE_CHANCE, NOISE = 97, 0.003, 0.015
+ADD_BURSTS = """INSERT INTO bursts (series_id, time, capacity, delivered, reason, quiet)
+    VALUES (?, ?, ?, ?, 'scheduled', 1)"""
 
 
 def generate(location, count, days):
@@ -35,7 +37,8 @@ def generate(location, count, days):
         json.dumps(machines.facts(cores=16, model=m).describe(machines.load(16))) for m in CLASSES
     ]
     for first in range(1, count + 1, 100):
-        rows = {table: [] for table in ("nodes", "aliases", "facts", "loads", "series", "bursts")}
+        rows = {table: [] for table in ("nodes", "aliases", "facts", "loads", "series")}
+        bursts = []
         for node in range(first, min(first + 100, count + 1)):
             name, kind = {"cluster": history.cluster, "name": f"node{node}"}, node % len(CLASSES)
             rows["nodes"].append(name | {"id": node, "seen_time": now})
@@ -66,12 +69,10 @@ def generate(location, count, days):
                 state |= {"capacity": values[-1], "quiet_capacity": values[-1], "stepped": False}
                 own = {"id": len(SERIES) * node + place, "node_id": node, "unit": unit}
                 rows["series"].append(key | state | own | {"higher_is_better": unit != "ns"})
-                fixed = {"series_id": own["id"], "reason": "scheduled", "quiet": True}
                 pairs = zip(times.tolist(), values, strict=True)
-                rows["bursts"] += [
-                    fixed | {"time": t, "capacity": v, "delivered": v * 0.99} for t, v in pairs
-                ]
+                bursts += [(own["id"], t, v, 0.99 * v) for t, v in pairs]
         with history.writing() as connection:
             for table, new in rows.items():
                 connection.execute(sa.insert(getattr(schema, table)), new)
+            connection.exec_driver_sql(ADD_BURSTS, bursts)
     return history

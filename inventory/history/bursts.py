@@ -194,7 +194,7 @@ def latest_states(history: History, probes: Collection[str]) -> dict[str, list[L
     wanted = query.where(nodes.c.cluster == history.cluster, series.c.probe.in_(probes))
     found, key_of = defaultdict(list), functools.cache(SeriesKey)
     with history.reading() as connection:
-        rows = connection.execute(wanted).all()
+        rows = [*map(tuple, connection.execute(wanted).all())]
     # One document is parsed far sooner than many.
     swings = json.loads(f"[{','.join(row[-1] or 'null' for row in rows)}]")
     for row, own in zip(rows, swings, strict=True):

@@ -1,6 +1,7 @@
 """Watching many nodes: storing what the stations find, judging it, and raising alerts."""
 
 import contextlib
+import gc
 import queue
 import threading
 import time
@@ -198,6 +199,7 @@ class Watcher:
             self._stale.clear()
             with self._tolerant():
                 self._judge()
+            gc.collect()  # Lost connections are cycles, which the command line collects too rarely.
             self._stop.wait(max(1, (time.monotonic() - began) / JUDGING_SHARE))
             if began > tidied + TIDY_EVERY_S and not self._stop.is_set():
                 with self._tolerant():
