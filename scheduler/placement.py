@@ -86,11 +86,13 @@ class Placement:
         visits: Sequence[Visit],
         unfit: Mapping[str, str],
         taking: Taking | None = None,
-        hold_s: float | None = None,
+        fleeting: bool = False,
+        asked: float = math.inf,
     ) -> Ranking:
         """`unfit` is what `look_around` returned for these visits.
 
-        Other commands count what is taken for `hold_s`, or else until released or long overdue.
+        What is taken counts until it is released or long overdue. A `fleeting` claim counts only
+        for commands that were `asked`, or whose look was taken, before it was made.
         """
         needs, ranking = self._needs, Ranking(self._needs, self._profile)
         if looked := [visit for visit in visits if not visit.recalled]:
@@ -159,11 +161,11 @@ class Placement:
                     ranking.nodes, needs.nodes, links, talk or teams.USUAL_TALK
                 )
 
-        looks = {node: candidate.time for node, candidate in candidates.items()}
+        looks = {node: min(asked, candidate.time) for node, candidate in candidates.items()}
         with self._recorder.tolerant(), open_claims(self._history, bool(taking)) as claims:
             decide(claims.placed(looks), now := time.time())
             for name, job in taking(ranking, now).items() if taking else ():
-                lasts_s = hold_s or max(GPU_CLAIM_S, 2 * (job.due - now))
+                lasts_s = 0 if fleeting else max(GPU_CLAIM_S, 2 * (job.due - now))
                 self._claims[name] = claims.add(name, job, now + lasts_s)
         ranking.claims = self._claims
         if not ranking.nodes:  # The history may be read-only.

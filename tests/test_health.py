@@ -13,7 +13,8 @@ from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import record_sightings
 from nodescope.inventory.records import Moment, Sighting
 from nodescope.inventory.units import format_time
-from nodescope.scheduler.health.verdicts import accept, judge
+from nodescope.scheduler.health.accepting import accept
+from nodescope.scheduler.health.verdicts import judge
 from tests.machines import burst, load, sighting
 
 HOURS = 40

@@ -26,6 +26,7 @@ def outcomes(cli):
     return [(run["workload"], run["outcome"]) for run in cli("runs", "--json").json["runs"]]
 
 
+@pytest.mark.quiet
 def test_the_main_job(cli, cluster, on):
     for node, percent in (("node1", 100), ("node2", 25), ("node3", 10)):
         cluster.throttle(node, percent)

@@ -60,7 +60,7 @@ def ranked(
     needs: Needs,
     taking: "Taking | None" = None,
     keep: bool = False,
-    hold_s: float | None = None,
+    fleeting: bool = False,
     recalling: bool = False,
 ) -> Iterator[tuple["Ranking", Fleet, list[Visit]]]:
     """The ranking, while the nodes are connected. What is taken lasts as long, unless kept.
@@ -68,7 +68,7 @@ def ranked(
     With `recalling`, nodes that a watcher has just seen are not connected to.
     """
     needs = replace(needs, workload=needs.workload or DEFAULT_PROFILE)
-    visits = [Visit(host) for host in setup.hosts()]
+    asked, visits = time.time(), [Visit(host) for host in setup.hosts()]
     unfit = {}
     plain = not (setup.through_slurm or needs.arch or needs.isa or needs.gpus)
     if recalling and plain and is_watched(setup.db or setup.config.db, FRESH_S):
@@ -91,13 +91,13 @@ def ranked(
         recorder = Recorder(setup.history)
         with output.progress() as progress:
             placement = Placement(fleet, recorder, needs, progress)
-            ranking = placement.rank(visits, unfit, taking, hold_s)
+            ranking = placement.rank(visits, unfit, taking, fleeting, asked)
         if recorder.error:
             output.warn(f"nodescope: {recorder.error}")
         try:
             yield ranking, fleet, visits
         finally:
-            if not keep:
+            if not (keep or fleeting):
                 placement.release()
 
 

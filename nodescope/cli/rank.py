@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from nodescope.scheduler.placement import Ranking
     from nodescope.scheduler.ranking import Ranked
 
-HOLD_S = 3  # Time enough for a script to start its job on the node that `best` named.
-
 
 class Format(StrEnum):
     NAMES = "names"
@@ -88,7 +86,7 @@ def best(
             raise InputError("a parallel job needs one cluster, and not --cluster all.")
         ranking, visits = ranked_from_history(setup, needs), list[Visit]()
     else:
-        with ranked(setup, needs, taking, True, HOLD_S, recalling=True) as (ranking, _, visits):
+        with ranked(setup, needs, taking, fleeting=True, recalling=True) as (ranking, _, visits):
             pass
     for warning in ranking.warnings:
         output.warn(warning)

@@ -46,6 +46,9 @@ class Script:
             if any(getattr(n, "id", None) == name for t in targets for n in ast.walk(t)):
                 self._waiting.remove(statement)
                 self._run(statement)
+                for call in self._body:
+                    if _adds_option(call, name):
+                        self._run(call)
                 return True
         return False
 
@@ -64,6 +67,14 @@ class Script:
             except NameError as error:
                 if not self.mend(error):
                     raise
+
+
+def _adds_option(statement: ast.stmt, parser: str) -> bool:
+    """A parser is no use without its options."""
+    method = getattr(statement.value, "func", None) if isinstance(statement, ast.Expr) else None
+    if not isinstance(method, ast.Attribute) or getattr(method.value, "id", None) != parser:
+        return False
+    return method.attr in ("add_argument", "add_option", "set_defaults")
 
 
 def _is_guard(statement: ast.stmt) -> bool:
