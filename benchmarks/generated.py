@@ -1,6 +1,7 @@
 """An invented SQLite history of many nodes, as a watcher's thinning leaves it."""
 
 import json
+import math
 import time
 from dataclasses import asdict
 
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 
 from nodescope.inventory.history import schema
 from nodescope.inventory.history.database import History
+from nodescope.inventory.history.packs import ENTRY
 from nodescope.inventory.records import SeriesKey
 from tests import machines
 
@@ -37,7 +39,7 @@ def generate(location, count, days):
         json.dumps(machines.facts(cores=16, model=m).describe(machines.load(16))) for m in CLASSES
     ]
     for first in range(1, count + 1, 100):
-        rows = {table: [] for table in ("nodes", "aliases", "facts", "loads", "series")}
+        rows = {table: [] for table in ("nodes", "aliases", "facts", "loads", "series", "packs")}
         bursts = []
         for node in range(first, min(first + 100, count + 1)):
             name, kind = {"cluster": history.cluster, "name": f"node{node}"}, node % len(CLASSES)
@@ -69,7 +71,11 @@ def generate(location, count, days):
                 state |= {"capacity": values[-1], "quiet_capacity": values[-1], "stepped": False}
                 own = {"id": len(SERIES) * node + place, "node_id": node, "unit": unit}
                 rows["series"].append(key | state | own | {"higher_is_better": unit != "ns"})
-                pairs = zip(times.tolist(), values, strict=True)
+                pairs = [*zip(times.tolist(), values, strict=True)]
+                entries = b"".join(
+                    ENTRY.pack(t, v, 0.99 * v, math.nan, True, False) for t, v in pairs
+                )
+                rows["packs"].append({"series_id": own["id"], "entries": entries})
                 bursts += [(own["id"], t, v, 0.99 * v) for t, v in pairs]
         with history.writing() as connection:
             for table, new in rows.items():

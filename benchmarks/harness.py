@@ -132,7 +132,7 @@ class Target:
             shown = [*sides, f"{figure.ratio:.3f} ({figure.low:.3f} to {figure.high:.3f})"]
         else:
             shown = [f"{figure:.4g} {self.unit}", "", ""]
-        return [self.name, *shown, bounds, self.verdict]
+        return [self.name, *shown, bounds, self.verdict if bounds else ""]
 
 
 def report(targets: Sequence[Target]) -> int:

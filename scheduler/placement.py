@@ -151,9 +151,13 @@ class Placement:
             ready = []
             for node, candidate in candidates.items():
                 ours = placed.get(node, ())
-                taken = {gpu for job in ours if job.start > now - GPU_CLAIM_S for gpu in job.gpus}
-                free = () if by_slurm else free_gpus(needs, gpus[candidate.name], taken)
-                ready.append(replace(candidate, placed=ours, trend=trends.get(node, 0), gpus=free))
+                if ours or node in trends or needs.gpus:
+                    taken = {g for job in ours if job.start > now - GPU_CLAIM_S for g in job.gpus}
+                    free = () if by_slurm else free_gpus(needs, gpus[candidate.name], taken)
+                    candidate = replace(
+                        candidate, placed=ours, trend=trends.get(node, 0), gpus=free
+                    )
+                ready.append(candidate)
             ranking.nodes = order(ready, self._mix, needs.cores, duration_s, now)
             if links and len(ready) >= needs.nodes:
                 talk = sum(self._mix.get(probe, 0) for probe in teams.LINK_PROBES)
@@ -183,7 +187,7 @@ class Placement:
         self, visits: Sequence[Visit], main: Mapping[str, str]
     ) -> dict[Visit, dict[str, Speed]]:
         states, changes = (
-            latest_states(self._history, self._wanted),
+            latest_states(self._history, self._wanted, single=self._needs.cores == 1),
             fact_changes(self._history, changed_only=True),
         )
         found = {}

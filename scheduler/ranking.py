@@ -207,7 +207,11 @@ def _availability(candidate: Candidate, ahead: Outlook, cores: int) -> list[str]
         reasons = [f"room to spare beside {causes[-1]}" if causes else "idle"]
     else:
         reasons = [f"{share:.0%} of a core free" + (f" ({', '.join(causes)})" if causes else "")]
-    if abs(load.share(cores, others=candidate.trend) / load.share(cores) - 1) >= 2 * WORTH_SAYING:
+    if (
+        candidate.trend
+        and abs(load.share(cores, others=candidate.trend) / load.share(cores) - 1)
+        >= 2 * WORTH_SAYING
+    ):
         reasons.append(f"likely to get {'busier' if candidate.trend > 0 else 'quieter'}")
     return reasons
 

@@ -1,3 +1,4 @@
+import math
 import sqlite3
 from dataclasses import replace
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from nodescope.inventory.errors import HistoryError, InputError, NodeError
-from nodescope.inventory.history import schema
+from nodescope.inventory.history import packs, schema
 from nodescope.inventory.history.bursts import latest_states, read_bursts, record_bursts
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import (
@@ -14,7 +15,8 @@ from nodescope.inventory.history.nodes import (
     reachable_names,
     record_sightings,
 )
-from nodescope.inventory.records import Sample, Sighting
+from nodescope.inventory.history.traces import read_traces
+from nodescope.inventory.records import Moment, Sample, Sighting
 from nodescope.scheduler.recorder import swings
 from tests.machines import burst, sighting
 
@@ -40,6 +42,17 @@ def test_the_latest_state_keeps_the_last_quiet_figure(history):
     store(history, "a", burst(40, time=1), burst(30, time=2, quiet=False))
     (state,) = latest_states(history, ["flops"])["a"]
     assert (state.capacity, state.quiet_capacity, state.quiet_time) == (30, 40, 1)
+
+
+@pytest.mark.parametrize("most", [2, 1000])
+def test_a_trace_is_the_same_packed_or_not(history, monkeypatch, most):
+    monkeypatch.setattr(packs, "MAX_ENTRIES", most)
+    for stored in (burst(40, time=5), burst(None, time=9), burst(30, time=2, quiet=False)):
+        store(history, "a", stored)
+    (trace,) = read_traces(history, Moment.now())
+    assert (trace.times.tolist(), trace.quiet.tolist()) == ([2, 5, 9], [False, True, True])
+    assert trace.capacity.tolist() == pytest.approx([30, 40, math.nan], nan_ok=True)
+    assert read_traces(history, Moment(5), Moment(3))[0].times.tolist() == [5]
 
 
 def test_a_second_name_is_an_alias_but_a_clone_is_not(history):

@@ -92,7 +92,7 @@ def test_real_nodes_with_one_unreachable(report, cli, cluster):
 def test_imported_names_stay_text_and_thinning_keeps_a_spike(report, cli, tmp_path):
     rng = random.Random(0)
     values = [rng.gauss(100, 1) * (0.7 if step > 5000 else 1) for step in range(6000)]
-    values[1234] = 3
+    values[1234], values[2345] = 3, 1e9
     with (tmp_path / "in.csv").open("w") as file:
         rows = ((step, HOSTILE, f"<b>{HOSTILE}", value, "<i>") for step, value in enumerate(values))
         csv.writer(file).writerows([("time", "node", "metric", "value", "unit"), *rows])
@@ -102,7 +102,20 @@ def test_imported_names_stay_text_and_thinning_keeps_a_spike(report, cli, tmp_pa
     assert page.text_content("#series .ytitle") == f"<b>{HOSTILE} (<i>)"
     assert page.locator("img, #series a").count() == 0
     drawn = page.evaluate("document.getElementById('series').data[0].y")
-    assert len(drawn) <= 1500 and min(drawn) == pytest.approx(3)
+    assert len(drawn) <= 1500 and min(drawn) == pytest.approx(3, rel=1e-3)
+    assert drawn[-1] == pytest.approx(values[-1], rel=1e-3)  # Beside a huge spike.
+
+
+def test_a_dead_or_little_measured_node_never_leads_the_imported_ranking(report, cli, tmp_path):
+    figures = {"dead": (0, 200), "half": (99, ""), "sound": (100, 100), "twin": (100, 101)}
+    rows = [
+        f"1,{n},{m},{v}\n" for n, own in figures.items() for m, v in zip("ab", own, strict=True)
+    ]
+    (tmp_path / "in.csv").write_text("time,node,metric,value\n" + "".join(rows))
+    cli("import", "in.csv")
+    page = report()
+    assert column(page, "#ranking tbody th") == ["twin", "sound", "half", "dead"]
+    assert column(page, "#ranking tbody td:first-child") == ["1=", "1=", "1=", "4"]
 
 
 def test_an_empty_history_and_a_node_without_probes(report, cli):

@@ -14,6 +14,7 @@ from nodescope.analysis.complexity import CLASSES, fit_complexity
 from nodescope.analysis.suspicion import suspect
 from nodescope.inventory.history.bursts import read_bursts, record_bursts
 from nodescope.inventory.history.retention import DAY_S, thin
+from nodescope.inventory.history.traces import read_traces
 from nodescope.inventory.records import Moment, Reason
 from nodescope.scheduler.health.verdicts import judge
 from nodescope.scheduler.watch.alarms import Alarm
@@ -112,6 +113,7 @@ def test_thinning_bounds_the_watchers_samples_and_spares_the_users(history):
     store(history, [(5, 41, Reason.ASKED), (6, 41, Reason.ASKED), (7, 9, Reason.CONFIRMING)])
     thin(history, "a", now)
     left = [found for _, found in read_bursts(history)]
+    assert len(read_traces(history, Moment.now())[0].times) == len(left)
     assert Counter(b.reason for b in left) == {"scheduled": 10 + 45 + 1 + 47, "asked": 2}
     assert all(bool(b.samples) == (b.reason == "asked" or b.time >= now - 2 * DAY_S) for b in left)
 

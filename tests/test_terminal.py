@@ -61,6 +61,7 @@ def test_every_help_has_an_example():
         ("rank --stored", 70),
         ("health", 120),
         ("dynamics -w node[1-20]", 80),
+        ("history --probes net-bandwidth", 110),
         ("history --latest -w node[1-2]", 36),
     ],
 )

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import node_id, node_ids
+from nodescope.inventory.history.packs import repack
 from nodescope.inventory.history.schema import USUALLY_VALID_S, bursts, failures, nodes, series
 from nodescope.inventory.records import (
     SAMPLE,
@@ -34,6 +35,7 @@ Swings = Callable[[Sequence[Burst]], Sequence[float] | None]
 def record_bursts(history: History, seen: Sighting, new: Iterable[Burst], swings: Swings) -> None:
     with history.writing() as connection:
         owner = node_id(connection, history.cluster, seen.name, seen.facts)
+        changed = set()
         for burst in new:
             key = {"node_id": owner, **asdict(burst.key)}
             found = connection.scalar(sa.select(series.c.id).filter_by(**key))
@@ -60,6 +62,8 @@ def record_bursts(history: History, seen: Sighting, new: Iterable[Burst], swings
                 state |= {"quiet_time": burst.time, "quiet_capacity": burst.capacity}
             update = series.update().where(series.c.id == found)
             connection.execute(update, state | {"swings": swing and json.dumps(swing)})
+            changed.add(found)
+        repack(connection, changed)
 
 
 def _burst_row(burst: Burst) -> dict[str, Any]:
@@ -187,14 +191,20 @@ def read_latest(
         yield row, row.stepped or (fresh and not silent)
 
 
-def latest_states(history: History, probes: Collection[str]) -> dict[str, list[Latest]]:
-    """By each node's main name: the present state of its series for these probes."""
+def latest_states(
+    history: History, probes: Collection[str], single: bool = False
+) -> dict[str, list[Latest]]:
+    """By each node's main name: the present state of its series for these probes.
+
+    With `single`, only of those on one thread.
+    """
     state = ("higher_is_better", "time", "capacity", "quiet_time", "quiet_capacity", "swings")
     query = sa.select(nodes.c.name, *_KEY, *(series.c[name] for name in state)).join(nodes)
     wanted = query.where(nodes.c.cluster == history.cluster, series.c.probe.in_(probes))
     found, key_of = defaultdict(list), functools.cache(SeriesKey)
     with history.reading() as connection:
-        rows = [*map(tuple, connection.execute(wanted).all())]
+        result = connection.execute(wanted.where(series.c.threads == 1) if single else wanted)
+        rows = result.cursor.fetchall()  # The driver's own tuples are three times as quick.
     # One document is parsed far sooner than many.
     swings = json.loads(f"[{','.join(row[-1] or 'null' for row in rows)}]")
     for row, own in zip(rows, swings, strict=True):

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from nodescope.inventory.history.backends import Whole
 from nodescope.inventory.history.database import History
+from nodescope.inventory.history.packs import repack
 from nodescope.inventory.history.schema import aliases, bursts, failures, loads, series
 from nodescope.inventory.records import Reason
 
@@ -28,7 +29,8 @@ def _surplus(table: sa.Table, where: list[Any], slot_s: float, *, by: Any, first
 
 def thin(history: History, name: str, now: float) -> None:
     node = sa.select(aliases.c.node_id).filter_by(cluster=history.cluster, name=name)
-    own = bursts.c.series_id.in_(sa.select(series.c.id).where(series.c.node_id.in_(node)))
+    its_series = sa.select(series.c.id).where(series.c.node_id.in_(node))
+    own = bursts.c.series_id.in_(its_series)
     regular, extra = bursts.c.reason == Reason.SCHEDULED, bursts.c.reason == Reason.CONFIRMING
     telling = bursts.c.delivered.is_not(None), ~bursts.c.quiet  # A wrong answer, else a quiet one.
     place = sa.func.row_number().over(partition_by=bursts.c.series_id, order_by=bursts.c.time)
@@ -48,6 +50,7 @@ def thin(history: History, name: str, now: float) -> None:
         raw = bursts.update().where(*old, regular, bursts.c.samples.is_not(None))
         connection.execute(raw.values(samples=None, warmups=0))
         connection.execute(bursts.delete().where(own, regular, bursts.c.time < now - OLDEST_S))
+        repack(connection, connection.scalars(its_series).all())
         for table in (loads, failures):
             old = [table.c.node_id.in_(node), table.c.time < now - OLDEST_S]
             connection.execute(table.delete().where(*old))

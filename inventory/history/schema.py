@@ -103,6 +103,13 @@ bursts = Table(
     sqlite_autoincrement=True,  # Ids are never reused, so a reader can follow them.
 )
 
+packs = Table(
+    "packs",
+    metadata,
+    Column("series_id", _Id, ForeignKey("series.id", ondelete="CASCADE"), primary_key=True),
+    Column("entries", LargeBinary, nullable=False),
+)
+
 loads = Table(
     "loads",
     metadata,

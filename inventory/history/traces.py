@@ -1,21 +1,22 @@
 """Whole series as arrays, for analysis."""
 
-import contextlib
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from nodescope.inventory.history.database import History
-from nodescope.inventory.history.schema import bursts, nodes, series
+from nodescope.inventory.history.packs import FIGURES
+from nodescope.inventory.history.schema import bursts, nodes, packs, series
 from nodescope.inventory.records import SAMPLE, Moment, Reason, SeriesKey
 
 Floats = NDArray[np.float64]
-SERIES_AT_ONCE = 100  # In one transaction, for which writers have to wait.
+SERIES_AT_ONCE = 500
+NAMES = ("time", "capacity", "delivered", "busy", "quiet", "extra")
+ENTRY_TYPE = np.dtype([*zip(NAMES, ["<f8"] * 4 + ["?"] * 2, strict=True)])  # As packs.ENTRY.
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -56,64 +57,41 @@ def read_traces(
     since: Moment | None = None,
     names: Collection[str] | None = None,
     probes: Collection[str] | None = None,
-    delivered: bool = True,
 ) -> list[Trace]:
-    """Without `delivered`, that is a stand-in and no figure: judging saves the time to read it."""
     about = series.c.unit, series.c.higher_is_better, series.c.stepped
-    listed = sa.select(
-        series.c.id, nodes.c.name, *about, *(series.c[f.name] for f in fields(SeriesKey))
-    )
-    listed = listed.join(nodes).where(nodes.c.cluster == history.cluster).order_by(series.c.id)
+    keys = (series.c[field.name] for field in fields(SeriesKey))
+    listed = sa.select(series.c.id, nodes.c.name, *about, *keys).join(nodes).order_by(series.c.id)
+    listed = listed.where(nodes.c.cluster == history.cluster)
     with history.reading() as connection:
-        heads = connection.execute(
-            listed.where(series.c.probe.in_(probes)) if probes else listed
-        ).all()
-    heads = [head for head in heads if names is None or head.name in names]
+        heads = connection.execute(listed.where(series.c.probe.in_(probes)) if probes else listed)
+        chosen = [tuple(head) for head in heads if names is None or head[1] in names]
     found, key_of = [], functools.cache(SeriesKey)
-    for first in range(0, len(heads), SERIES_AT_ONCE):
-        some = heads[first : first + SERIES_AT_ONCE]
-        owners, *columns = _columns(history, [head[0] for head in some], delivered)
-        ends = np.searchsorted(owners, [head[0] for head in some], "right").tolist()
-        limits = [
-            (since.limit(kind, -1e300) if since else -1e300, until.limit(kind))
-            for kind in (False, True)
-        ]
-        for (number, node, unit, higher, stepped, *key), start, stop in zip(
-            some, [0, *ends], ends, strict=False
-        ):
-            if since or until.dated or until.step is not None:
-                times = columns[0][start:stop]
-                stop = start + int(np.searchsorted(times, limits[stepped][1], "right"))
-                start += int(np.searchsorted(times, limits[stepped][0]))
-            if start < stop:
-                own = (column[start:stop] for column in columns)
-                found.append(Trace(number, node, key_of(*key), unit, higher, stepped, *own))
+    bounded = since or until.dated or until.step is not None
+    for first in range(0, len(chosen), SERIES_AT_ONCE):
+        some = chosen[first : first + SERIES_AT_ONCE]
+        tables = _tables(history, [head[0] for head in some])
+        for (number, node, unit, higher, stepped, *key), table in zip(some, tables, strict=True):
+            if bounded:
+                start = since.limit(stepped, -1e300) if since else -1e300
+                table = table[(table["time"] >= start) & (table["time"] <= until.limit(stepped))]
+            if len(table):
+                times, capacity, delivered, busy, quiet, extra = (table[name] for name in NAMES)
+                figures = times, capacity, delivered, quiet, busy, extra
+                found.append(Trace(number, node, key_of(*key), unit, higher, stepped, *figures))
     return found
 
 
-def _columns(history: History, ids: list[int], delivered: bool) -> list[Any]:
-    """The series' ids, and then Trace's arrays. Ten million rows need the driver's own cursor."""
-    marks = """4 * series_id + CASE WHEN reason = 'confirming' THEN 2 ELSE 0 END
-        + CASE WHEN quiet THEN 1 ELSE 0 END"""
-    query = f"""SELECT {marks}, time, capacity, busy{", delivered" * delivered} FROM bursts
-        WHERE series_id IN ({",".join(map(str, ids))}) ORDER BY series_id, time, id"""
-    row = np.dtype([("", "i8"), ("", "f8"), ("", "f8"), ("", "f4"), *[("", "f8")] * delivered])
-    with (
-        history.reading() as connection,
-        contextlib.closing(connection.connection.cursor()) as cursor,
-    ):
-        cursor.execute(query)
-        table = np.array(cursor.fetchall(), row)
-    packed, times, capacity, busy, *rest = (table[name].copy() for name in row.names or ())
-    return [
-        packed >> 2,
-        times,
-        capacity,
-        *(rest or [capacity]),
-        packed & 1 > 0,
-        busy,
-        packed & 2 > 0,
-    ]
+def _tables(history: History, ids: list[int]) -> Iterator[NDArray[np.void]]:
+    with history.reading() as connection:
+        rows = connection.execute(packs.select().where(packs.c.series_id.in_(ids)))
+        packed = {number: entries for number, entries in rows}
+    for number in ids:
+        if number in packed:
+            yield np.frombuffer(packed[number], ENTRY_TYPE)
+            continue
+        with history.reading() as connection:  # One at a time, so that writers need not wait long.
+            figures = [*map(tuple, connection.execute(FIGURES, {"series": number}))]
+        yield np.array(figures, ENTRY_TYPE)
 
 
 def read_raw(history: History, trace: Trace) -> Trace | None:

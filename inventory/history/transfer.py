@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from nodescope.inventory.errors import InputError
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import node_id
+from nodescope.inventory.history.packs import repack
 from nodescope.inventory.history.schema import bursts, nodes, series
 from nodescope.inventory.imports.direction import higher_by_name
 from nodescope.inventory.imports.files import Incoming
@@ -34,6 +35,7 @@ def import_series(history: History, incoming: Sequence[Incoming]) -> Imported:
                 blank = dict.fromkeys(set().union(*new)) | {"series_id": found}
                 connection.execute(bursts.insert(), [blank | row for row in new])
                 _refresh_state(connection, found)
+                repack(connection, [found])
             one.higher_is_better = connection.scalar(
                 sa.select(series.c.higher_is_better).where(series.c.id == found)
             )

@@ -1,6 +1,7 @@
 """What `rank`, `best` and `run` share: from options to a ranking."""
 
 import contextlib
+import gc
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -122,6 +123,7 @@ def ranked_from_history(setup: Setup, needs: Needs) -> "Ranking":
 
     if needs.arch or needs.isa or needs.gpus:
         raise InputError("--arch, --isa and --gpus need a look at the nodes, so not --stored.")
+    gc.disable()  # Thousands of nodes make many objects, and no garbage.
     needs = replace(needs, workload=needs.workload or DEFAULT_PROFILE)
     if not setup.across:
         out = _out_of_service(visits := [Visit(host) for host in setup.hosts()])

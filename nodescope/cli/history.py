@@ -3,6 +3,7 @@
 import heapq
 import json
 import math
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
@@ -25,6 +26,7 @@ from nodescope.inventory.units import (
 )
 
 POLL_S = 0.5
+SHOWN = 50  # In a terminal.
 
 
 @options.gathered(setup=with_stored_nodes)
@@ -51,6 +53,7 @@ def history(
             "--sql", metavar="QUERY", help="A SELECT on samples, latest, looks, jobs, machines."
         ),
     ] = None,
+    everything: options.Everything = False,
     as_json: options.Json = False,
 ) -> None:
     """Show stored measurements: past, current, or as they come. Times are UTC.
@@ -84,6 +87,10 @@ def history(
             rows += read_rows(part.history, names, wanted, start, end)
     if expired and not as_json:
         output.warn(f"{fold({entry['node'] for entry in expired})}: expired values left out")
+    most = 0 if as_json or everything or not sys.stdout.isatty() else SHOWN
+    if most and len(rows) > most:
+        output.warn(f"These are the last {most} of {len(rows):,}. Add --all, or choose with -w.")
+        rows = rows[-most:]
     more, describe = {"expired": expired} if latest else {}, _samples if raw else _summary
     found = [(f"{row.cluster}/" * setup.across + row.name, burst_of(row)) for row in rows]
     if as_json:
@@ -163,14 +170,10 @@ def _follow(
             for row in heapq.merge(*streams, key=lambda row: row.id):
                 for sample in (_samples if raw else _summary)(row.name, burst_of(row)):
                     if as_json:
-                        print(
-                            json.dumps({"id": row.id, **sample, "cluster": row.cluster}), flush=True
-                        )
+                        line = json.dumps({"id": row.id, **sample, "cluster": row.cluster})
                     else:
-                        print(
-                            _line(sample | {"node": f"{row.cluster}/" * setup.across + row.name}),
-                            flush=True,
-                        )
+                        line = _line(sample | {"node": f"{row.cluster}/" * setup.across + row.name})
+                    print(line, flush=True)
             done = newest
         since = None  # It bounds only what was there before us.
         output.exit_if_unread(POLL_S)

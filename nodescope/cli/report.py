@@ -27,7 +27,7 @@ def report(
 
     with destination(path, setup.history) as file:
         size = file.write(
-            render(setup.history, setup.stored_names(), setup.unknown_names()).encode()
+            render(setup.history, setup.stored_names(warn=False), setup.unknown_names()).encode()
         )
     if str(path) == "-":
         return

@@ -99,7 +99,7 @@ def watch(
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, lambda *signalled: setattr(watcher, "stopping", True))
-        page = Page(report, setup, log)
+        page = Page(report, setup, [host.name for host in hosts], log)
         with published(watcher, metrics, textfile, log) as publish:
 
             def each_tick() -> None:

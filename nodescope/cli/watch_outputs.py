@@ -6,12 +6,13 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nodescope.cli.setup import Setup
 from nodescope.inventory.errors import InputError, NodescopeError
+from nodescope.inventory.names import fold
 
 if TYPE_CHECKING:
     from nodescope.scheduler.watch.watcher import Log, Watcher
@@ -23,10 +24,11 @@ LOOPBACK = "127.0.0.1"
 class Page:
     """Another process makes the report, so that it neither stalls sampling nor swells us."""
 
-    def __init__(self, path: Path | None, setup: Setup, log: "Log") -> None:
+    def __init__(self, path: Path | None, setup: Setup, names: Sequence[str], log: "Log") -> None:
         if path and not os.access(path.parent, os.W_OK):
             raise InputError(f"--report: cannot write in {path.parent}.")
         self._path, self._log, self._began, self._due = path, log, 0.0, 0.0
+        self._nodes = fold(names)
         self._env = os.environ | {
             "NODESCOPE_DB": setup.history.location,
             "NODESCOPE_CLUSTER": setup.history.cluster,
@@ -40,15 +42,8 @@ class Page:
                 self._log(None, f"could not make {self._path}")
             self._making, self._due = None, now + max(REPORT_EVERY_S, 10 * (now - self._began))
         if wanted and self._path and not self._making and now >= self._due:
-            argv = [
-                "nice",
-                sys.executable,
-                "-P",
-                "-m",
-                "nodescope",
-                "report",
-                f"--output={self._path}",
-            ]
+            words = "report", f"--output={self._path}", f"--nodes={self._nodes}"
+            argv = ["nice", sys.executable, "-P", "-m", "nodescope", *words]
             self._began = now
             self._making = subprocess.Popen(argv, env=self._env, stdout=subprocess.DEVNULL)
 

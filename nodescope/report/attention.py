@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 from nodescope.inventory.names import fold
 from nodescope.inventory.units import plural
@@ -14,6 +15,7 @@ from nodescope.scheduler.health.verdicts import NodeHealth, Report, Verdict
 ORDER = ("degraded", "unreachable", "shared", "limited", "busy", "unknown", "healthy")
 TROUBLE = ORDER[:4]
 MAX_EVIDENCE = 3
+PLURALS = {"it is": "they are", "its": "their", "it": "them"}
 LEADS = {
     "degraded": ("has degraded", "have degraded"),
     "unreachable": ("could not be reached", "could not be reached"),
@@ -30,11 +32,18 @@ class Item:
     lead: str
     evidence: list[tuple[str, int | None]]  # Each sentence, and the series that shows it.
     next_step: str | None = None
-    node: str | None = None  # To look up, where there is no series.
 
 
 def _sentence(text: str) -> str:
     return text.rstrip(".") + "."
+
+
+def _worded(text: str, several: bool) -> str:
+    """A verdict's words, for a reader who has not just run `health` on one node."""
+    text = text.replace("with --accept", "with nodescope health --accept")
+    for one, many in PLURALS.items() if several else ():
+        text = re.sub(rf"\b{one}\b", many, text)
+    return text
 
 
 def _kind(node: NodeHealth) -> str:
@@ -59,8 +68,9 @@ def summarise(
             re.sub(r",(?=[A-Za-z])", ", ", fold(n.node for n in group)) if group[1:] else first.node
         )
         lead = f"{names_folded} {LEADS[kind][len(group) > 1]}"
-        plain = [(_sentence(reason[0].upper() + reason[1:]), explorer.worst_of(first.node))]
-        items.append(Item(kind, lead, evidence or plain, first.next_step, first.node))
+        worded = partial(_worded, several=len(group) > 1)
+        plain = [(worded(_sentence(reason[0].upper() + reason[1:])), explorer.worst_of(first.node))]
+        items.append(Item(kind, lead, evidence or plain, worded(first.next_step or "")))
     for change in health.changes:
         if any(node in names for node in change.nodes):
             shown = (

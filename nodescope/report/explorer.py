@@ -8,14 +8,15 @@ import numpy as np
 
 from nodescope.analysis.pictures import extremes, scalogram
 from nodescope.analysis.wavelets import MIN_SAMPLES
-from nodescope.inventory.history.traces import Floats, Trace
+from nodescope.inventory.history.traces import Trace
 from nodescope.report.hardware import short
 from nodescope.scheduler.dynamics import Entity, episode_label
 from nodescope.scheduler.health.findings import Finding
 from nodescope.scheduler.health.verdicts import Report
 
 ALL_POINTS, POINTS = 600_000, (40, 1500)  # For the whole page, and for one series.
-TIME_STEPS, VALUE_STEPS = 1 << 20, 4095
+TIME_STEPS = 1 << 20
+DROPPED_BITS = 11  # Of a 32-bit float. That leaves four digits, and zeros compress well.
 SHADES, FULL_SHADE = 24, 0.5  # Shades go by the square root, up to so large a change.
 MAX_EPISODES = 12
 # Series resolve different bands, so the panes pool them under the names of units.
@@ -60,7 +61,7 @@ class Explorer:
         return self._worst.get(node)
 
     def document(self) -> dict[str, Any]:
-        steps = {"time": TIME_STEPS, "value": VALUE_STEPS, "shades": SHADES, "full": FULL_SHADE}
+        steps = {"time": TIME_STEPS, "shades": SHADES, "full": FULL_SHADE}
         return {
             "scales": [name for name, _ in DATED + STEPPED],
             "series": self._series,
@@ -68,7 +69,7 @@ class Explorer:
         }
 
     def samples(self) -> bytes:
-        """For each series: uint32 gaps, uint16 capacities and delivered figures, uint8 shades."""
+        """For each series: uint32 gaps, float32 capacities and delivered figures, uint8 shades."""
         return bytes(self._blob)
 
     def _drawn(self, trace: Trace, points: int) -> dict[str, Any]:
@@ -77,7 +78,7 @@ class Explorer:
         del lines[: int(np.allclose(lines[0], lines[1], rtol=0.02, atol=0))]
         kept = np.unique(np.concatenate([extremes(line, points // len(lines)) for line in lines]))
         low, high = float(np.min(lines)), float(np.max(lines))
-        ticks = _steps(times[kept], times[0], times[-1], TIME_STEPS)
+        ticks = np.rint((times[kept] - times[0]) / ((times[-1] - times[0]) or 1) * TIME_STEPS)
         about: dict[str, Any] = {
             "at": len(self._blob),
             "points": len(kept),
@@ -90,7 +91,8 @@ class Explorer:
         }
         self._blob += np.diff(ticks, prepend=0).astype("<u4").tobytes()
         for line in lines:
-            self._blob += _steps(line[kept], low, high, VALUE_STEPS).astype("<u2").tobytes()
+            bits = line[kept].clip(-1e38, 1e38).astype("<f4").view("<u4")
+            self._blob += (bits + (1 << DROPPED_BITS - 1) >> DROPPED_BITS << DROPPED_BITS).tobytes()
         regular = ~trace.extra[right]
         if regular.sum() < MIN_SAMPLES or times[0] == times[-1]:
             return about
@@ -101,10 +103,6 @@ class Explorer:
         shades = np.rint(SHADES * np.sqrt(image.clip(max=FULL_SHADE) / FULL_SHADE))
         self._blob += np.nan_to_num(shades, nan=255).astype("u1").tobytes()
         return about | {"columns": columns, "levels": len(scales), "finest": short(scales[0])}
-
-
-def _steps(values: Floats, low: float, high: float, steps: int) -> Floats:
-    return np.rint((values - low) / ((high - low) or 1) * steps)
 
 
 def _head(probe: Entity, trace: Trace, finding: Finding | None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.runs import usual_workloads
-from nodescope.inventory.history.traces import Trace
+from nodescope.inventory.history.traces import Floats, Trace
 from nodescope.inventory.units import format_duration, format_when, plural
 from nodescope.scheduler.needs import Needs
 from nodescope.scheduler.placement import Ranking
@@ -20,35 +20,50 @@ from nodescope.scheduler.stored import rank_stored
 
 MAX_WORKLOADS = 8  # Of users' own, most run first.
 RECENT = 10
+LEAST_SHARE = 0.001  # Of the largest value. Zero counts as this.
 
 
 def by_imported_metrics(traces: Sequence[Trace]) -> list[dict[str, Any]]:
     """Nodes that we know only from imports, by the geometric mean of their recent speeds."""
-    recent: dict[str, dict[str, Any]] = defaultdict(dict)
+    recent: dict[str, dict[str, Floats]] = defaultdict(dict)
     for trace in traces:
-        speeds = trace.rates(trace.delivered[np.isfinite(trace.delivered)])[-RECENT:]
-        if not trace.key.kernel_version and len(speeds) and speeds.min() > 0:
-            recent[trace.node][trace.key.title] = np.log(speeds)
-    best: dict[str, float] = {}
-    for own in recent.values():
-        best |= {name: max(best.get(name, -math.inf), logs.mean()) for name, logs in own.items()}
+        values = trace.delivered[np.isfinite(trace.delivered)][-RECENT:]
+        if not trace.key.kernel_version and len(values):
+            recent[trace.key.title][trace.node] = values
+    higher = {trace.key.title: trace.higher_is_better for trace in traces}
+    logs = {}
+    for metric, by_node in recent.items():
+        every = np.concatenate([*by_node.values()])
+        if len(by_node) > 1 and every.min() >= 0 < every.max():  # Ratios need a true zero.
+            floor, sign = LEAST_SHARE * every.max(), 1 if higher[metric] else -1
+            logs[metric] = {node: sign * np.log(v.clip(floor)) for node, v in by_node.items()}
+    means = {m: {node: float(x.mean()) for node, x in own.items()} for m, own in logs.items()}
+    spans = {metric: (min(own.values()), max(own.values())) for metric, own in means.items()}
     rows = []
-    for node, own in recent.items():
-        behind = {name: float(best[name] - logs.mean()) for name, logs in own.items()}
-        error = math.hypot(REPEAT_ERROR, math.hypot(*(x.std() for x in own.values())) / len(own))
-        worst = max(behind, key=behind.__getitem__)
-        why = f"{worst} is {-math.expm1(-behind[worst]):.0%} slower than the best"
-        lacks = f"; lacks {len(best) - len(own)} of the metrics" * (len(own) < len(best))
-        rows.append((statistics.fmean(behind.values()), error, node, why + lacks))
-    nodes = []
-    for place, (behind_by, error, node, why) in enumerate(sorted(rows), 1):
-        figures = [math.exp(behind_by - min(rows)[0] + Z_90 * error * side) for side in (0, -1, 1)]
-        shown = {"figures": figures, "shown": [*map(_times, figures)]}
-        nodes.append({"node": node, "place": str(place), "reasons": why} | shown)
+    for node in {node for own in logs.values() for node in own}:
+        # What is missing counts as the worst seen, so that it never wins.
+        behind = {m: high - means[m].get(node, low) for m, (low, high) in spans.items()}
+        spreads = [own[node].std() for own in logs.values() if node in own]
+        worst = max((m for m in behind if node in means[m]), key=behind.__getitem__)
+        loss = -math.expm1(-behind[worst])
+        why = f"{worst} is {loss:.0%} slower than the best" if loss > 0.01 else "none is faster"
+        why += f"; lacks {len(logs) - len(spreads)} of the metrics" * (len(spreads) < len(logs))
+        error = math.hypot(REPEAT_ERROR, math.hypot(*spreads) / len(spreads))
+        rows.append((statistics.fmean(behind.values()), error, node, why))
+    rows.sort()
+    places: list[int] = []
+    for place, (behind_by, error, _, _) in enumerate(rows):
+        leader = rows[places[-1]] if places else None
+        tied = leader and behind_by - leader[0] < math.hypot(error, leader[1])
+        places.append(places[-1] if tied else place)
+    nodes, sharing = [], Counter(places)
+    for place, (behind_by, error, node, why) in zip(places, rows, strict=True):
+        figures = [math.exp(behind_by - rows[0][0] + Z_90 * error * side) for side in (0, -1, 1)]
+        shown = {"figures": figures, "shown": [*map(_times, figures)], "reasons": why}
+        nodes.append({"node": node, "place": f"{place + 1}{'=' * (sharing[place] > 1)}"} | shown)
     basis = f"By the last {RECENT} values of each imported metric, weighed alike."
-    return [{"workload": "imported metrics", "basis": basis, "nodes": nodes, "excluded": {}}] * (
-        len(nodes) > 1
-    )
+    ranking = {"workload": "imported metrics", "basis": basis, "nodes": nodes, "excluded": {}}
+    return [ranking] if nodes else []
 
 
 def _times(ratio: float) -> str:

@@ -78,7 +78,7 @@ def judge(history: History, at: Moment, traces: Iterable[Trace] | None = None) -
     """Always of the whole cluster, so that a verdict does not depend on who was asked about."""
     conditions = read_conditions(history, at.limit(False))
     by_node: dict[str, list[Trace]] = defaultdict(list)
-    for trace in read_traces(history, at, delivered=False) if traces is None else traces:
+    for trace in read_traces(history, at) if traces is None else traces:
         by_node[trace.node].append(trace)
     if (at.dated or at.step is not None) and stored_time_kinds(history) == {at.dated}:
         kind = "step numbers" if at.dated else "dates"

@@ -64,7 +64,7 @@ class Explorer {
     const read = (count, size, get) => Array.from({ length: count }, () => get.call(this.samples, (at += size) - size, true));
     const scaled = (step, [low, high], steps) => low + ((high - low) * step) / steps;
     const times = read(one.points, 4, DataView.prototype.getUint32).map((gap) => scaled((ticks += gap), one.span, this.steps.time));
-    const lines = Array.from({ length: one.lines }, () => read(one.points, 2, DataView.prototype.getUint16).map((step) => scaled(step, one.range, this.steps.value)));
+    const lines = Array.from({ length: one.lines }, () => read(one.points, 4, DataView.prototype.getFloat32));
     const shades = Array.from({ length: one.levels ?? 0 }, () => read(one.columns, 1, DataView.prototype.getUint8));
     return { times, lines, shades };
   }

@@ -90,8 +90,10 @@ class HeatMap {
 
   cell(figures, column, usual) {
     if (!figures) return el("td", { class: "quiet", title: "Not measured" }, "–");
-    const gain = Math.log(figures[this.figure] / usual) * (column.higher ? 1 : -1) || 0;
-    const title = `${percent(Math.abs(Math.expm1(gain)))} ${gain < 0 ? "slower" : "faster"} than the median`;
+    const value = figures[this.figure], ratio = value > 0 && usual > 0;
+    const gain = (ratio ? Math.log(value / usual) : (value - usual) / (Math.abs(usual) || Math.abs(value)) || 0) * (column.higher ? 1 : -1);
+    const title = ratio && Math.abs(gain) > 0.005
+      ? `${percent(Math.abs(Math.expm1(gain)))} ${gain < 0 ? "slower" : "faster"} than the median` : `The median is ${figure(usual)}`;
     return el("td", { title, style: tint(gain < 0 ? "orange" : "blue", Math.abs(gain) / FULL_TINT) }, figure(figures[this.figure]));
   }
 

@@ -17,6 +17,7 @@ const plain = (text) => String(text).replace(/[&<>%]/g, (mark) => `&#${mark.char
 
 function figure(value) {
   const size = Math.abs(value);
+  if (size >= 1e15 || (size && size < 1e-4)) return value.toExponential(2);
   if (size >= 1e5) return value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
   return value.toLocaleString("en", size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
 }
@@ -50,7 +51,7 @@ function caption(id, title, explanation) {
 
 function empty(id, text) {
   window.Plotly?.purge(byId(id));
-  byId(id).replaceChildren(el("p", { class: "empty" }, text));
+  byId(id).replaceChildren(el("p", { class: "empty" }, text.split("`").map((part, place) => (place % 2 ? el("code", {}, part) : part))));
 }
 
 function axis(title, more = {}) {
