@@ -38,6 +38,7 @@ def report(browser, cli, tmp_path):
         assert done.returncode == 0, done.stderr
         page.goto((tmp_path / "cluster.html").as_uri())
         wait_until(lambda: trouble or page.get_attribute("body", "data-ready"), "the page")
+        page.wait_for_selector("body[data-drawn]")
         assert not trouble
         return page
 
@@ -60,6 +61,7 @@ def test_a_large_cluster_from_verdict_to_evidence(report):
     page.click(".finding.degraded a")
     page.wait_for_selector("#series-title:has-text('on node97')")
     assert "step -2" in page.inner_text("#episodes") or "step -1" in page.inner_text("#episodes")
+    page.wait_for_selector("body[data-drawn]")
     drawn = page.evaluate("document.getElementById('series').data")
     assert drawn[-1]["type"] == "heatmap" and drawn[0]["y"][-1] < 0.85 * drawn[0]["y"][0]
 

@@ -1,5 +1,7 @@
 // Text from users and nodes enters the page only as text nodes, and charts only through `plain`.
 const byId = (id) => document.getElementById(id);
+const undrawn = new Map();
+const whenIdle = window.requestIdleCallback?.bind(window) ?? ((work) => setTimeout(work, 50));
 const collator = new Intl.Collator("en", { numeric: true });
 
 function el(tag, attributes = {}, ...children) {
@@ -50,6 +52,7 @@ function caption(id, title, explanation) {
 }
 
 function empty(id, text) {
+  undrawn.delete(id);
   window.Plotly?.purge(byId(id));
   byId(id).replaceChildren(el("p", { class: "empty" }, text.split("`").map((part, place) => (place % 2 ? el("code", {}, part) : part))));
 }
@@ -70,7 +73,24 @@ function plot(id, traces, layout) {
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     hoverlabel: { bgcolor: colour("card"), font: { color: colour("ink") }, namelength: 0 },
   };
-  return Plotly.react(byId(id), traces, { ...common, ...layout }, { responsive: true, displayModeBar: false });
+  if (!undrawn.size) whenIdle(drawNext, { timeout: 1000 });
+  undrawn.set(id, [traces, { ...common, ...layout }]);
+  byId(id).style.minHeight = `${layout.height ?? common.height}px`;
+  delete document.body.dataset.drawn;
+}
+
+// Charts are slow to load and draw, so they come one at a time, the nearest first, between clicks.
+function drawNext() {
+  const distance = (id) => Math.abs(byId(id).getBoundingClientRect().top - innerHeight / 3);
+  const [id] = [...undrawn.keys()].sort((a, b) => distance(a) - distance(b));
+  if (id && !window.Plotly) {
+    document.body.append(el("script", {}, byId("plotly").textContent));
+  } else if (id) {
+    Plotly.react(byId(id), ...undrawn.get(id), { responsive: true, displayModeBar: false });
+    undrawn.delete(id);
+  }
+  if (undrawn.size) whenIdle(drawNext, { timeout: 1000 });
+  else document.body.dataset.drawn = "true";
 }
 
 function choices(labels, chosen, choose) {
