@@ -38,9 +38,8 @@ def _plain(flag: str) -> str:
 def unmet(needs: Needs, visit: Visit) -> str | None:
     """The first hard need that a node fails."""
     load, facts = visit.load, visit.facts
-    arch = (needs.arch or facts.arch).lower().replace("-", "_")
-    if ARCHES.get(arch, arch) != facts.arch.lower():
-        return f"needs {needs.arch} and is {facts.arch}"
+    if reason := other_arch(needs, facts.arch):
+        return reason
     present = {_plain(flag) for flag in facts.topology.flags}
     if lacking := [
         x for x in needs.isa if not {_plain(x), _plain(FLAGS.get(_plain(x), x))} & present
@@ -57,6 +56,13 @@ def unmet(needs: Needs, visit: Visit) -> str | None:
         return reason
     if needs.folder and not visit.call("facts.has_folder", path=needs.folder):
         return f"lacks the working directory {needs.folder}; name another with --chdir"
+    return None
+
+
+def other_arch(needs: Needs, arch: str) -> str | None:
+    wanted = (needs.arch or arch).lower().replace("-", "_")
+    if ARCHES.get(wanted, wanted) != arch.lower():
+        return f"needs {needs.arch} and is {arch}"
     return None
 
 

@@ -18,10 +18,6 @@ from nodescope.inventory.records import Outcome, Run
 INSTRUCTIVE = (Outcome.OK, Outcome.ESTIMATED)
 
 
-def record_run(history: History, run: Run) -> None:
-    record_runs(history, [run])
-
-
 def record_runs(history: History, new: Iterable[Run], own: bool = True) -> None:
     """`own` runs are stored as this user's."""
     login = getpass.getuser() if own else None

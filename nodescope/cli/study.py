@@ -214,14 +214,14 @@ def study(
             elif left := fold([station.name for station in alive(stations)]):
                 output.warn(f"A node was lost, so seed {seed} starts again on {left}.")
             if save:
-                _saved(save, document())
+                _save(save, document())
     figures = [
         {key: x._asdict() if isinstance(x, Estimate) else x for key, x in vars(entry).items()}
         for entry in summarise(runs, scenario.policies)
     ]
     final = document() | {"policies": figures}
     if save and known.suite:
-        _saved(save, final)
+        _save(save, final)
     if as_json:
         output.print_json(final)
     elif figures:
@@ -255,11 +255,9 @@ def _notice(scenario: "Scenario", names: Sequence[str], suite: bool) -> str:
     )
 
 
-def _saved(path: Path, document: object) -> bool:
+def _save(path: Path, document: object) -> None:
     """A full disk must not end a study that can still print its results."""
     try:
         path.write_text(json.dumps(document, indent=1) + "\n")
     except OSError as error:
         output.warn(f"nodescope: cannot write {path}: {error.strerror}")
-        return False
-    return True

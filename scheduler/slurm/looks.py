@@ -9,7 +9,7 @@ from nodescope.inventory.errors import NodeError
 from nodescope.inventory.load import Load
 from nodescope.inventory.transports.request import Request
 from nodescope.scheduler.fleet import Visit
-from nodescope.scheduler.needs import ARCHES, FLAGS, Needs, lacks_room
+from nodescope.scheduler.needs import FLAGS, Needs, lacks_room, other_arch
 
 
 def rule_out(visits: Sequence[Visit], nodes: Mapping[str, slurm.Node]) -> dict[str, str]:
@@ -50,10 +50,9 @@ def look(
 
 
 def _unmet(needs: Needs, node: slurm.Node, flags: Sequence[str]) -> str | None:
-    arch = (needs.arch or node.arch).lower().replace("-", "_")
+    if reason := other_arch(needs, node.arch):
+        return reason
     known = {name.lower().removeprefix("ns_") for name in (*flags, *node.features)}
-    if ARCHES.get(arch, arch) != node.arch.lower():
-        return f"needs {needs.arch} and is {node.arch}"
     if lacking := [x for x in needs.isa if not {x.lower(), FLAGS.get(x.lower())} & known]:
         return f"is not known to have {', '.join(lacking)}"
     return f"needs {needs.gpus} GPUs and has {node.gpus}" if node.gpus < needs.gpus else None

@@ -86,7 +86,9 @@ class PhaseModel:
         scatter = []
         for calls in self._calls.values():
             logs = [math.log(s / self.fit.seconds(n)) for n, s in calls]
-            scatter += [abs(x - statistics.median(logs)) for x in logs if len(logs) > 1]
+            if len(logs) > 1:
+                middle = statistics.median(logs)
+                scatter += [abs(x - middle) for x in logs]
         # The 80th percentile, which still sees a function with two speeds.
         self._sigma = sorted(scatter)[int(0.8 * len(scatter))] / 1.28 if scatter else 0
 
