@@ -1,7 +1,7 @@
 """What a job asks for, and why a node cannot give it."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from nodescope.inventory.gpus import Gpu
@@ -40,11 +40,8 @@ def unmet(needs: Needs, visit: Visit) -> str | None:
     load, facts = visit.load, visit.facts
     if reason := other_arch(needs, facts.arch):
         return reason
-    present = {_plain(flag) for flag in facts.topology.flags}
-    if lacking := [
-        x for x in needs.isa if not {_plain(x), _plain(FLAGS.get(_plain(x), x))} & present
-    ]:
-        return f"lacks {', '.join(lacking)}"
+    if lacking := lacking_isa(needs, facts.topology.flags):
+        return f"lacks {lacking}"
     gpus = facts.gpus or ()
     if len(gpus) < needs.gpus:
         why = f" ({facts.gpu_trouble})" if facts.gpu_trouble else ""
@@ -64,6 +61,14 @@ def other_arch(needs: Needs, arch: str) -> str | None:
     if ARCHES.get(wanted, wanted) != arch.lower():
         return f"needs {needs.arch} and is {arch}"
     return None
+
+
+def lacking_isa(needs: Needs, flags: Iterable[str]) -> str:
+    """The instruction sets that are wanted and not among `flags`, however either is spelt."""
+    present = {_plain(flag) for flag in flags}
+    return ", ".join(
+        x for x in needs.isa if not {_plain(x), _plain(FLAGS.get(_plain(x), x))} & present
+    )
 
 
 def lacks_room(needs: Needs, load: Load) -> str | None:

@@ -9,7 +9,7 @@ from nodescope.inventory.errors import NodeError
 from nodescope.inventory.load import Load
 from nodescope.inventory.transports.request import Request
 from nodescope.scheduler.fleet import Visit
-from nodescope.scheduler.needs import FLAGS, Needs, lacks_room, other_arch
+from nodescope.scheduler.needs import Needs, lacking_isa, lacks_room, other_arch
 
 
 def rule_out(visits: Sequence[Visit], nodes: Mapping[str, slurm.Node]) -> dict[str, str]:
@@ -52,9 +52,9 @@ def look(
 def _unmet(needs: Needs, node: slurm.Node, flags: Sequence[str]) -> str | None:
     if reason := other_arch(needs, node.arch):
         return reason
-    known = {name.lower().removeprefix("ns_") for name in (*flags, *node.features)}
-    if lacking := [x for x in needs.isa if not {x.lower(), FLAGS.get(x.lower())} & known]:
-        return f"is not known to have {', '.join(lacking)}"
+    known = (name.lower().removeprefix("ns_") for name in (*flags, *node.features))
+    if lacking := lacking_isa(needs, known):
+        return f"is not known to have {lacking}"
     return f"needs {needs.gpus} GPUs and has {node.gpus}" if node.gpus < needs.gpus else None
 
 

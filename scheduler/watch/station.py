@@ -21,7 +21,7 @@ from nodescope.scheduler.plan import Task
 from nodescope.scheduler.watch.sampler import WAITING_S, Sampler, likely_cost_s
 from nodescope.scheduler.watch.schedule import BUSY_WAITS, STRONG, Schedule
 
-MARGIN = 0.85  # Of the budget. The rest is for sshd and the kernel, whose time we cannot see.
+MARGIN = 0.75  # Of the budget. The rest is for sshd and the kernel, whose time we cannot see.
 LOOK_EVERY_S, LOOKS_SHARE = 10, 0.15  # Less often if they would take more of the budget than that.
 STORE_LOOK_EVERY_S = 60
 FACTS_EVERY_S = 3600
