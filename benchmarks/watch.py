@@ -99,12 +99,14 @@ def live():
         for nodes in sides.values():  # A large budget gives the baseline quickly.
             cluster.shape(nodes[0], "100mbit")
             quickly = "--budget", 10, "--for", 30
-            nodescope("watch", "-F", cluster.ssh_config, *options(nodes, nodes[0]), *quickly)
+            nodescope(
+                "watch", "-F", cluster.ssh_config, *options(nodes, f"{nodes[0]}.base"), *quickly
+            )
 
         def delay_s(patch, wait_s):
             nodes = sides[patch]
             cluster.shape(nodes[0], "100mbit")
-            shutil.copy(cluster.root / nodes[0], cluster.root / f"{nodes[0]}.db")
+            shutil.copy(cluster.root / f"{nodes[0]}.base", cluster.root / f"{nodes[0]}.db")
             with contextlib.closing(sqlite3.connect(cluster.root / f"{nodes[0]}.db")) as history:
                 fresh = (
                     "json_set(document, '$.credit_s', 0, '$.credited', ?)"  # Nothing is saved up.

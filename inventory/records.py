@@ -32,6 +32,9 @@ class Reason(StrEnum):
     CONFIRMING = "confirming"
 
 
+SHARE_OF_TIME = "% of time"  # The unit of a traced rank's series.
+
+
 @dataclass(frozen=True)
 class SeriesKey:
     """With the node, all that must be equal for two measurements to be comparable."""
@@ -44,6 +47,15 @@ class SeriesKey:
     cpus: str = ""
     peer: str = ""
     scope: str = ""  # The part measured, if not the whole: an interface, disk, NUMA node or core.
+
+    @classmethod
+    def of_rank(cls, metric: str, rank: int) -> "SeriesKey":
+        return cls(metric, isa="mpi", scope=f"rank {rank}")
+
+    @property
+    def traced(self) -> bool:
+        """Whether it describes a rank of a traced job, and so says nothing of the hardware."""
+        return self.isa == "mpi"
 
     @property
     def title(self) -> str:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _recorder: "_Recorder | None" = None
 _RECORD_IN, _WATCHED_AT = "NODESCOPE_RECORD_IN", "NODESCOPE_WATCHED_AT"
+_TRACED = "NODESCOPE_TRACED"
 _SUSPENDS = 0x20 | 0x80 | 0x200  # The code flags of generators, coroutines and async generators.
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 
 def phase(function: "Any" = None, *, size: "Callable[..., float] | None" = None) -> "Any":
-    """Mark a function that the program calls again and again, for `nodescope workload`.
+    """Mark a function that the program calls again and again, for `workload` and `trace`.
 
     `size` is given a call's arguments, and returns the size of its input.
     """
@@ -52,6 +53,8 @@ def phase(function: "Any" = None, *, size: "Callable[..., float] | None" = None)
         from nodescope.probes.phases import live
 
         live.install(os.environ[_WATCHED_AT])
+    elif _recorder is None and _TRACED in os.environ:
+        _trace_regions()
 
     @functools.wraps(function)
     def marked(*args: "Any", **keywords: "Any") -> "Any":
@@ -61,3 +64,12 @@ def phase(function: "Any" = None, *, size: "Callable[..., float] | None" = None)
 
     marked._nodescope_size = size  # type: ignore[attr-defined]
     return marked
+
+
+def _trace_regions() -> None:
+    import contextlib
+
+    global _recorder
+    # The tracer brings this module along. A child process may have the variable without either.
+    with contextlib.suppress(ImportError, AttributeError):
+        _recorder = __import__("_nodescope_regions").Regions()

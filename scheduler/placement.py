@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from nodescope.inventory.history.applications import read_summary
 from nodescope.inventory.history.bursts import latest_states
 from nodescope.inventory.history.claims import open_claims, release_claims
 from nodescope.inventory.history.conditions import read_degradations
@@ -24,6 +25,7 @@ from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 from nodescope.scheduler.ranking import Candidate, Ranked, order
 from nodescope.scheduler.recorder import Recorder
 from nodescope.scheduler.speeds import STALE_S, Speed, speed_of
+from nodescope.scheduler.traffic import Traffic
 
 if TYPE_CHECKING:
     from nodescope.analysis import Check
@@ -43,6 +45,7 @@ class Ranking:
     runs: int = 0  # That the order rests on. With none, it rests on the probes alone.
     estimates: int = 0  # By application probes.
     check: "Check | None" = None
+    traced: bool = False  # Whether a set of nodes is chosen by the workload's measured traffic.
     nodes: list[Ranked] = field(default_factory=list)
     team: teams.Team | None = None  # For a job on several nodes.
     claims: Mapping[str, int] = field(default_factory=dict)  # On each node that was taken.
@@ -128,7 +131,10 @@ class Placement:
                     degradation=degraded.get(node),
                     wait_s=visit.wait_s,
                 )
+        traced = None
         if needs.workload not in PROFILES:
+            traced = read_summary(self._history, needs.workload)
+            ranking.traced = bool(traced)
             self._predict(candidates, ranking)
         predicted = [
             c.predict(c.load.share(needs.cores))[0] for c in candidates.values() if c.predict
@@ -141,7 +147,8 @@ class Placement:
         past = {} if by_slurm else forecast.read_past(self._history, likely, time.time())
         trends = forecast.trends(past, {node: candidates[node].load for node in likely}, duration_s)
         names = [candidate.name for candidate in candidates.values()]
-        links = teams.read_links(self._history, names, time.time()) if choice_of_links else None
+        since = time.time() - STALE_S
+        rates = teams.read_rates(self._history, names, since) if choice_of_links else {}
         gpus = {
             visit.name: visit.facts.gpus or () if needs.gpus and not by_slurm else ()
             for visit in fit
@@ -159,10 +166,12 @@ class Placement:
                     )
                 ready.append(candidate)
             ranking.nodes = order(ready, self._mix, needs.cores, duration_s, now)
-            if links and len(ready) >= needs.nodes:
+            if traced and 1 < needs.nodes <= len(ready):
+                ranking.team = Traffic(traced, needs.nodes, rates).choose(ranking.nodes)
+            elif rates and len(ready) >= needs.nodes:
                 talk = sum(self._mix.get(probe, 0) for probe in teams.LINK_PROBES)
                 ranking.team = teams.choose(
-                    ranking.nodes, needs.nodes, links, talk or teams.USUAL_TALK
+                    ranking.nodes, needs.nodes, teams.Links(rates), talk or teams.USUAL_TALK
                 )
 
         looks = {node: min(asked, candidate.time) for node, candidate in candidates.items()}
@@ -263,9 +272,8 @@ class Placement:
         if model is None:
             close = difflib.get_close_matches(needs.workload, PROFILES, 1)
             hint = f" Did you mean {close[0]}?" if close else ""
-            ranking.warnings.append(
-                f"{needs.workload} has no finished runs, so it is ranked as {self._profile}.{hint}"
-            )
+            warning = f"{needs.workload} has no finished runs, so it is ranked as {self._profile}."
+            ranking.warnings += [warning + hint] * (not ranking.traced)
             return
         ranking.runs, ranking.estimates = sum(runs.values()), sum(estimates.values())
         ranking.check = model.check(needs.workload)

@@ -11,7 +11,7 @@ from nodescope.inventory.history.bursts import latest_states
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import main_names
 from nodescope.scheduler.ranking import Ranked
-from nodescope.scheduler.speeds import STALE_S, link_rates
+from nodescope.scheduler.speeds import link_rates
 
 LINK_PROBES = ("net-latency", "net-bandwidth")
 USUAL_TALK = 0.2  # The share of a parallel job's time that goes to messages, on the best link.
@@ -49,24 +49,30 @@ class Links:
         )
 
 
-def read_links(history: History, names: Iterable[str], now: float) -> Links:
-    """The stored links among these nodes, under the names given."""
+def read_rates(
+    history: History, names: Iterable[str], since: float
+) -> dict[str, dict[tuple[str, str], float]]:
+    """Each link probe's stored speeds among these nodes, under the names given."""
     main = main_names(history)
     given = {main.get(name, name): name for name in names}
     rates: dict[str, dict[tuple[str, str], float]] = defaultdict(dict)
     for node, states in latest_states(history, LINK_PROBES).items():
         for probe in LINK_PROBES:
-            for peer, rate in link_rates(states, probe, now - STALE_S).items():
+            for peer, rate in link_rates(states, probe, since).items():
                 if node in given and (other := given.get(main.get(peer, peer))):
                     rates[probe][given[node], other] = rate
-    return Links(rates)
+    return rates
+
+
+def link_seconds(probe: str, rate: float, messages: float, size: float) -> float:
+    """What so much traffic takes at a probe's speed. A message is half a round trip."""
+    return size / rate / 1e9 if probe == "net-bandwidth" else messages / rate / 2e6
 
 
 @dataclass(frozen=True)
 class Team:
-    members: list[Ranked]  # Best first.
+    members: list[Ranked]  # Best first, or in the order of a traced job's ranks.
     cost: float  # Its time, over that of the best node with the best link.
-    link_slowness: float
 
 
 def choose(ranked: Sequence[Ranked], count: int, links: Links, talk: float = USUAL_TALK) -> Team:
@@ -82,7 +88,7 @@ def choose(ranked: Sequence[Ranked], count: int, links: Links, talk: float = USU
         members = [pool[place] for place in sorted(places)]
         pairs = itertools.combinations([entry.name for entry in members], 2)
         link = max(itertools.starmap(links.slowness, pairs), default=1.0)
-        return Team(members, cost(max(entry.demoted_cost for entry in members), link), link)
+        return Team(members, cost(max(entry.demoted_cost for entry in members), link))
 
     def grown(seed: int) -> list[int]:
         places, slowest, link = [seed], pool[seed].demoted_cost, 1.0

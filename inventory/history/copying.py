@@ -29,7 +29,8 @@ def copy_history(source: History, target: History, rename: str | None) -> dict[s
             raise InputError(
                 f"{target.name} already has the cluster {taken}. Name this one with --as."
             )
-        for table in (schema.watches, schema.models):  # These can be there without any node.
+        # These can be there without any node.
+        for table in (schema.watches, schema.models, schema.traced_jobs):
             writing.execute(table.delete().where(table.c.cluster.in_(names)))
         for table in schema.metadata.sorted_tables:
             if table is schema.version:

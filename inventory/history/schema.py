@@ -182,3 +182,12 @@ models = Table(
     *_required(Double, "time"),
     *_required(Text, "document"),
 )
+
+traced_jobs = Table(
+    "traced_jobs",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("workload", Text, primary_key=True),
+    *_required(Double, "time"),
+    *_required(Text, "summary", "timeline"),
+)

@@ -15,6 +15,7 @@ from nodescope.inventory.records import SAMPLE, Moment, Reason, SeriesKey
 
 Floats = NDArray[np.float64]
 SERIES_AT_ONCE = 500
+LEAST_PERCENT = 1.0
 NAMES = ("time", "capacity", "delivered", "busy", "quiet", "extra")
 ENTRY_TYPE = np.dtype([*zip(NAMES, ["<f8"] * 4 + ["?"] * 2, strict=True)])  # As packs.ENTRY.
 
@@ -40,6 +41,8 @@ class Trace:
         """The values as positive speeds, so that a loss is a share of one."""
         if not len(values):
             return values
+        if self.key.traced:  # Shares of time, which may well be zero.
+            return np.maximum(values if self.higher_is_better else 100 - values, LEAST_PERCENT)
         if values.min() > 0:
             return values if self.higher_is_better else 1 / values
         middle = np.median(values)

@@ -25,6 +25,7 @@ from nodescope.cli import (
     runs,
     slurm,
     study,
+    trace,
     transfer,
     watch,
     workload,
@@ -40,7 +41,8 @@ app = typer.Typer(
 )
 for command in (nodes.nodes, probe.probe, rank.rank, rank.best):
     app.command()(command)
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
+for command in (run.run, trace.trace):
+    app.command(context_settings={"allow_interspersed_args": False})(command)
 for command in (batch.batch, jobs.jobs, jobs.logs, jobs.cancel, runs.runs):
     app.command()(command)
 for command in (

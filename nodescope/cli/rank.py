@@ -145,6 +145,7 @@ def _document(ranking: "Ranking", nodes: Sequence["Ranked"]) -> dict[str, Any]:
         "basis": "runs" if ranking.runs or ranking.estimates else "probes",
         "runs": ranking.runs,
         "estimates": ranking.estimates,
+        "traced": ranking.traced,
         "check": ranking.check and asdict(ranking.check),
         "nodes": [entry(node) for node in nodes],
         "excluded": [{"node": node, "reason": why} for node, why in ranking.excluded.items()],

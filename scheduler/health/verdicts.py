@@ -79,7 +79,8 @@ def judge(history: History, at: Moment, traces: Iterable[Trace] | None = None) -
     conditions = read_conditions(history, at.limit(False))
     by_node: dict[str, list[Trace]] = defaultdict(list)
     for trace in read_traces(history, at) if traces is None else traces:
-        by_node[trace.node].append(trace)
+        if not trace.key.traced:
+            by_node[trace.node].append(trace)
     if (at.dated or at.step is not None) and stored_time_kinds(history) == {at.dated}:
         kind = "step numbers" if at.dated else "dates"
         raise InputError(f"the history's times are {kind}, so give --at as one.")

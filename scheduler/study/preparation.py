@@ -19,7 +19,7 @@ from nodescope.scheduler.placement import QUICK_S
 from nodescope.scheduler.profiles import PROFILES
 from nodescope.scheduler.recorder import Recorder
 from nodescope.scheduler.scratch import find_scratch
-from nodescope.scheduler.speeds import Speed, speed_of
+from nodescope.scheduler.speeds import STALE_S, Speed, speed_of
 from nodescope.scheduler.study.station import Station, Usage, run_job
 from nodescope.scheduler.survey import Settings, Survey
 
@@ -132,7 +132,8 @@ def _probe(
                 station.error = NodeError("duplicate", f"the same machine as {first[node]}")
             speeds = {name: speed_of(states.get(node, []), name, 1, 0) for name in names}
             known.speeds[station.name] = {name: speed for name, speed in speeds.items() if speed}
-        known.links = teams.read_links(history, first.values(), stations[0].time)
+        since = stations[0].time - STALE_S
+        known.links = teams.Links(teams.read_rates(history, first.values(), since))
 
 
 def _sample(stations: Sequence[Station], program: Program) -> list[Usage]:

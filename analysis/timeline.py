@@ -1,0 +1,67 @@
+"""A picture of a trace whose size does not depend on the trace's length."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from nodescope.analysis import events as kinds
+from nodescope.analysis.merging import Batch, Call, Message
+
+BINS = 240
+MAX_ROWS = 64
+DETAIL_CALLS, DETAIL_MESSAGES = 1500, 600
+
+
+class Timeline:
+    """Each rank's share of time in MPI throughout, and every call and message of one stretch."""
+
+    def __init__(self, ranks: Collection[int], length: int, detail_from: int) -> None:
+        self._width, self._from = max(1, -(-length // BINS)), detail_from
+        self._until: float = float("inf")
+        self._busy = {rank: [0] * BINS for rank in sorted(ranks)}
+        self._calls: list[Call] = []
+        self._messages: list[Message] = []
+
+    def add(self, batch: Batch) -> None:
+        width = self._width
+        for call in batch.calls:
+            if call.parts[0].kind >= kinds.BEGIN:
+                continue
+            row, start = self._busy[call.rank], call.enter
+            while start < call.leave and (place := start // width) < BINS:
+                row[place] += (end := min(call.leave, (place + 1) * width)) - start
+                start = end
+            if call.leave >= self._from and call.enter <= self._until:
+                self._calls.append(call)
+                if len(self._calls) == DETAIL_CALLS:
+                    self._until = call.enter
+        if len(self._messages) < DETAIL_CALLS:
+            self._messages += [
+                m for m in batch.messages if self._from <= m.send.enter <= self._until
+            ]
+
+    def document(self, names: Mapping[int, str], first: Collection[int]) -> dict[str, Any]:
+        """Of many ranks, the `first` and an even sample of the rest. Times are in seconds."""
+        every = [*self._busy]
+        rows = sorted({*first, *every[:: -(-len(every) // MAX_ROWS)]})
+        calls = [call for call in self._calls if call.rank in rows]
+        pairs = [(m, m.receive) for m in self._messages if m.receive and m.receive.rank in rows]
+        messages = [
+            [m.send.rank, m.send.enter / 1e9, got.rank, got.leave / 1e9, m.bytes]
+            for m, got in pairs
+            if m.send.rank in rows
+        ][:DETAIL_MESSAGES]
+        until = min(self._until, max((call.leave for call in calls), default=self._from))
+        if len(messages) == DETAIL_MESSAGES:
+            until = min(until, messages[-1][1] * 1e9)
+        return {
+            "ranks": rows,
+            "bin_seconds": self._width / 1e9,
+            "percent_in_mpi": [[round(100 * x / self._width) for x in self._busy[r]] for r in rows],
+            "window": [self._from / 1e9, until / 1e9],
+            "calls": [
+                [c.rank, c.enter / 1e9, min(c.charged, c.leave) / 1e9, c.leave / 1e9, names[c.name]]
+                for c in calls
+                if c.enter <= until
+            ],
+            "messages": messages,
+        }

@@ -1,0 +1,85 @@
+"""The folder that a trace is written to."""
+
+import contextlib
+import importlib.util
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from nodescope.exports.perfetto import PerfettoWriter
+from nodescope.inventory.errors import InputError, NodescopeError
+from nodescope.inventory.units import format_duration
+from nodescope.scheduler.tracing.recording import Recording
+from nodescope.scheduler.tracing.summary import Merged, merge
+
+SUMMARY, PERFETTO, ANCHOR = "summary.json", "perfetto.json", "traces.otf2"
+ARCHIVE = (ANCHOR, "traces.def", "traces")
+NO_OTF2 = "OTF2 needs `pip install otf2`, which has no wheel for this machine"
+
+
+def has_otf2() -> bool:
+    return importlib.util.find_spec("otf2") is not None
+
+
+class TraceFolder:
+    """Files are made in a hidden folder inside it, and take their places only when all is done."""
+
+    def __init__(self, path: Path, overwrite: bool, with_archive: bool) -> None:
+        self._path, self._with_archive = path, with_archive
+        self._names = (SUMMARY, PERFETTO, *ARCHIVE * with_archive)
+        if not overwrite and (found := [name for name in self._names if (path / name).exists()]):
+            raise InputError(
+                f"{path} already has {found[0]}. Choose another -o, or add --overwrite."
+            )
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Path]:
+        """Yields a folder for the raw events."""
+        try:
+            self._path.mkdir(parents=True, exist_ok=True)
+            scratch = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=self._path)
+        except OSError as error:
+            raise InputError(f"cannot write in {self._path}: {error.strerror}.") from None
+        with scratch as name:
+            self._draft = Path(name)
+            yield self._draft
+
+    def merge(self, recording: Recording, workload: str) -> Merged:
+        archives = []
+        if self._with_archive and has_otf2():
+            from nodescope.exports.otf2_archive import Otf2Writer
+
+            archives.append(Otf2Writer(self._draft, recording))
+        elif self._with_archive:
+            recording.notes.append(NO_OTF2)
+        with self._writing(), (self._draft / PERFETTO).open("w", encoding="utf-8") as file:
+            writers: list[Any] = [perfetto := PerfettoWriter(file, recording), *archives]
+            merged = merge(recording, workload, [writer.add for writer in writers])
+            for writer in writers:
+                writer.close()
+        if perfetto.cut_at is not None:
+            kept = format_duration(perfetto.cut_at)
+            merged.summary["notes"].append(f"{PERFETTO} has only the first {kept}, to stay usable")
+        return merged
+
+    def finish(self, summary: Mapping[str, Any]) -> list[Path]:
+        """Returns the files to open."""
+        with self._writing():
+            (self._draft / SUMMARY).write_text(json.dumps(summary, indent=1) + "\n")
+            for name in self._names:
+                if (self._draft / name).is_dir():
+                    shutil.rmtree(self._path / name, ignore_errors=True)
+                if (self._draft / name).exists():
+                    (self._draft / name).replace(self._path / name)
+        made = (self._path / name for name in self._names[:3])
+        return [path for path in made if path.exists()]
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise NodescopeError(f"cannot write in {self._path}: {error.strerror}.") from None

@@ -1,0 +1,153 @@
+"""The local monitor of a traced MPI job: it builds the tracer, and drains the ranks' rings."""
+
+import contextlib
+import fcntl
+import hashlib
+import mmap
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from typing import Any, Dict, List, Optional
+
+from .children import capture
+from .files import read
+from .serve import at_exit, emit
+
+# The ring's header, in 64-bit words, as in tracer.c.
+FIELDS = "head capacity rank size epoch dropped began last mpi starved inside name".split()  # noqa: SIM905
+TAIL, HEADER_BYTES, EVENT_BYTES = 16, 256, 64
+CHUNK_EVENTS = 16384
+SAME_CLOCK_NS = 100_000
+BUILD_S = 120
+GUARD = 'read _; rm -rf -- "$1"'  # Outlives a killed agent.
+ENV = """export NODESCOPE_TRACED={folder} NODESCOPE_TRACED_EVENTS={events}
+export LD_PRELOAD="${{LD_PRELOAD:+$LD_PRELOAD:}}"{built}/tracer.so
+export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{built}/python
+"""
+
+
+def clock() -> int:
+    return int(time.monotonic() * 1e9)
+
+
+class _Ring:
+    def __init__(self, path: str) -> None:
+        self._file = os.open(path, os.O_RDWR)
+        os.unlink(path)  # Its memory now goes when the rank and we have both ended.
+        self._words = memoryview(mmap.mmap(self._file, HEADER_BYTES)).cast("q")
+        self._capacity = self._words[FIELDS.index("capacity")]
+        self._text_at = HEADER_BYTES + self._capacity * EVENT_BYTES
+        own_epoch = max(int(time.time() * 1e9) - clock() for _ in range(8))
+        shift = self._words[FIELDS.index("epoch")] - own_epoch
+        self._shift = shift if abs(shift) > SAME_CLOCK_NS else 0
+
+    def _alive(self) -> bool:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return True
+        return False
+
+    def drain(self, number: int) -> None:
+        alive = self._alive()  # First, so that a dead rank's last events are all here.
+        state: Dict[str, Any] = dict(zip(FIELDS, self._words))
+        state.update(event="rank", ring=number, alive=alive, shift=self._shift, now=clock())
+        text = os.pread(self._file, 1 << 24, self._text_at) if self._has_text() else b""
+        text = text[: text.rfind(b"\n") + 1]
+        self._text_at += len(text)
+        emit(state, text)
+        while self._words[TAIL] < state["head"]:
+            first = self._words[TAIL] % self._capacity
+            count = min(state["head"] - self._words[TAIL], self._capacity - first, CHUNK_EVENTS)
+            data = os.pread(self._file, count * EVENT_BYTES, HEADER_BYTES + first * EVENT_BYTES)
+            self._words[TAIL] += count
+            emit({"event": "events", "ring": number}, data)
+
+    def _has_text(self) -> bool:
+        return os.fstat(self._file).st_size > self._text_at
+
+
+_folder = ""
+_rings: List[_Ring] = []
+
+
+def _own_folder(folder: str) -> None:
+    global _folder
+    guard = subprocess.Popen(
+        ["/bin/sh", "-c", GUARD, "nodescope-guard", folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+    def remove() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        guard.kill()
+
+    at_exit.append(remove)
+    _folder = folder
+
+
+def _cache() -> str:
+    cache = (os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) + "/nodescope/mpi"
+    with contextlib.suppress(OSError):
+        if not {" ", ":"} & set(cache):  # LD_PRELOAD splits at these.
+            os.makedirs(cache, 0o700, exist_ok=True)
+    return cache if os.access(cache, os.W_OK) else _folder
+
+
+def _build(compiler: str, files: Dict[str, str], draft: str) -> None:
+    for name, text in files.items():
+        os.makedirs(os.path.dirname(f"{draft}/{name}"), exist_ok=True)
+        with open(f"{draft}/{name}", "w", encoding="utf-8") as file:
+            file.write(text)
+    flags = ["-std=gnu99", "-O2", "-w", "-shared", "-fPIC", "-o", draft + "/tracer.so"]
+    argv = ["env", "TMPDIR=" + _folder, compiler, *flags, draft + "/tracer.c", "-ldl", "-lpthread"]
+    status, said = capture(argv, BUILD_S)
+    if status != 0:
+        cause = next((line for line in said.splitlines() if "error" in line), said[-200:])
+        raise OSError(f"{compiler} failed: {cause}")
+
+
+def _built(compilers: List[str], files: Dict[str, str]) -> str:
+    """The tracer's folder. Unlike nodes may share a home, so its name tells their kinds apart."""
+    compiler = next(filter(None, map(shutil.which, compilers)), None)
+    if not compiler:
+        raise OSError(f"found no {compilers[-1]} there. Name one with --mpicc")
+    mpi = compiler, os.stat(compiler).st_mtime, capture([compiler, "-show"], BUILD_S)
+    kind = ascii((sorted(files.items()), os.uname().machine, read("/etc/os-release"), mpi))
+    built = f"{_cache()}/{hashlib.sha256(kind.encode()).hexdigest()[:24]}"
+    if not os.path.exists(built):
+        _build(compiler, files, _folder + "/draft")
+        # Renamed into place, since other nodes may be building the same.
+        with tempfile.TemporaryDirectory(dir=os.path.dirname(built)) as beside:
+            shutil.copytree(_folder + "/draft", beside + "/draft")
+            with contextlib.suppress(OSError):
+                os.rename(beside + "/draft", built)
+    return built
+
+
+def prepare(folder: str, events: int, compilers: List[str], files: Dict[str, str]) -> bool:
+    """Ranks that start now will be traced. False if this machine was prepared by another name."""
+    try:
+        os.mkdir(folder, 0o700)
+    except FileExistsError:
+        return False
+    _own_folder(folder)
+    built = shlex.quote(_built(compilers, files))
+    with open(folder + "/env", "wb") as file:
+        file.write(os.fsencode(ENV.format(folder=folder, events=events, built=built)))
+    return True
+
+
+def drain() -> Optional[str]:
+    """Send each rank's state and new events. Returns why some ranks are missing, if known."""
+    names = os.listdir(_folder)
+    _rings.extend(_Ring(f"{_folder}/{name}") for name in sorted(names) if name.endswith(".ring"))
+    for number, ring in enumerate(_rings):
+        ring.drain(number)
+    return "other-mpi" if "other-mpi" in names else None

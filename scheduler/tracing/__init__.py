@@ -1,0 +1,1 @@
+"""Tracing MPI jobs, after GRM and R-GMA, and naming what holds them back."""

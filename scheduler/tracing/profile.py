@@ -1,0 +1,63 @@
+"""The ranks' shares of time, interval by interval, while the job runs."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from nodescope.analysis.stragglers import Effort
+from nodescope.inventory.history.applications import Share
+from nodescope.scheduler.tracing.recording import Rank, Recording, Totals
+
+LEAST_S = 0.05  # Of an interval.
+MAX_REGIONS = 16
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What one rank did between two looks."""
+
+    rank: Rank
+    totals: Totals
+    regions: Mapping[str, float]
+
+    @property
+    def computing(self) -> float:
+        return min(1.0, self.totals.compute / self.totals.elapsed)
+
+    @property
+    def effort(self) -> Effort:
+        """For each second, since ranks are not looked at in the same instant."""
+        starved = min(self.computing, self.totals.starved / self.totals.elapsed)
+        return Effort(self.rank.number, self.rank.node, self.computing, starved)
+
+    def shares(self, workload: str) -> list[Share]:
+        regions = {name: min(1.0, s / self.totals.elapsed) for name, s in self.regions.items()}
+        parts = regions | {"compute": self.computing, "waiting": 1 - self.computing}
+        who = self.rank.node, self.rank.number
+        return [
+            Share(f"{workload}:{part}", *who, time.time(), 100 * share, part == "compute")
+            for part, share in parts.items()
+        ]
+
+
+@dataclass
+class Profile:
+    recording: Recording
+    _before: dict[int, tuple[Totals, Mapping[int, float]]] = field(default_factory=dict)
+
+    def advance(self) -> list[Stretch]:
+        """Since the last time."""
+        found, names = [], [*self.recording.regions.copy().items()][:MAX_REGIONS]
+        for number, rank in sorted(self.recording.ranks.copy().items()):
+            (was, had), now, has = (
+                self._before.get(number, (Totals(), {})),
+                rank.totals,
+                rank.regions,
+            )
+            if now and now.elapsed - was.elapsed >= LEAST_S:
+                self._before[number] = now, has
+                in_mpi = max(0.0, now.in_mpi - was.in_mpi)
+                totals = Totals(now.elapsed - was.elapsed, in_mpi, now.starved - was.starved)
+                regions = {name: has[key] - had.get(key, 0) for key, name in names if key in has}
+                found.append(Stretch(rank, totals, regions))
+        return found
