@@ -12,12 +12,12 @@ DETAIL_CALLS, DETAIL_MESSAGES = 1500, 600
 
 
 class Timeline:
-    """Each rank's share of time in MPI throughout, and every call and message of one stretch."""
+    """Each rank's waiting throughout, and every call and message of one stretch."""
 
     def __init__(self, ranks: Collection[int], length: int, detail_from: int) -> None:
         self._width, self._from = max(1, -(-length // BINS)), detail_from
         self._until: float = float("inf")
-        self._busy = {rank: [0] * BINS for rank in sorted(ranks)}
+        self._waited = {rank: [0] * BINS for rank in sorted(ranks)}
         self._calls: list[Call] = []
         self._messages: list[Message] = []
 
@@ -26,9 +26,9 @@ class Timeline:
         for call in batch.calls:
             if call.parts[0].kind >= kinds.BEGIN:
                 continue
-            row, start = self._busy[call.rank], call.enter
-            while start < call.leave and (place := start // width) < BINS:
-                row[place] += (end := min(call.leave, (place + 1) * width)) - start
+            row, start = self._waited[call.rank], call.enter
+            while start < call.charged and (place := start // width) < BINS:
+                row[place] += (end := min(call.charged, (place + 1) * width)) - start
                 start = end
             if call.leave >= self._from and call.enter <= self._until:
                 self._calls.append(call)
@@ -41,7 +41,7 @@ class Timeline:
 
     def document(self, names: Mapping[int, str], first: Collection[int]) -> dict[str, Any]:
         """Of many ranks, the `first` and an even sample of the rest. Times are in seconds."""
-        every = [*self._busy]
+        every = [*self._waited]
         rows = sorted({*first, *every[:: -(-len(every) // MAX_ROWS)]})
         calls = [call for call in self._calls if call.rank in rows]
         pairs = [(m, m.receive) for m in self._messages if m.receive and m.receive.rank in rows]
@@ -56,7 +56,9 @@ class Timeline:
         return {
             "ranks": rows,
             "bin_seconds": self._width / 1e9,
-            "percent_in_mpi": [[round(100 * x / self._width) for x in self._busy[r]] for r in rows],
+            "percent_waiting": [
+                [round(100 * x / self._width) for x in self._waited[r]] for r in rows
+            ],
             "window": [self._from / 1e9, until / 1e9],
             "calls": [
                 [c.rank, c.enter / 1e9, min(c.charged, c.leave) / 1e9, c.leave / 1e9, names[c.name]]

@@ -2,7 +2,8 @@
 
     python -m benchmarks.formats DATA_DIR
 
-DATA_DIR/formats holds hwloc's recorded machines under cpu/, and public inventories.
+DATA_DIR/formats holds hwloc's recorded machines under cpu/, public inventories, and two of Score-P's
+traces.
 """
 
 import sys
@@ -14,6 +15,8 @@ from nodescope.inventory.formats import read_inventory
 from nodescope.inventory.slurm import parse_nodes
 from nodescope.inventory.topology import parse_topology
 from nodescope.probes.agent.facts import system_files
+from nodescope.scheduler.tracing.otf2_reader import read_otf2
+from nodescope.scheduler.tracing.summary import merge
 
 # Sockets, cores and online threads, then the threads in each class of core.
 # The s390 and POWER kernels name no sockets, which counts as one.
@@ -42,6 +45,14 @@ SCONTROL = {
     "slurm/scontrol-show-node-hetero.txt": (4, 1, 56, 13),
     "slurm/scontrol-oneliner-24.11.txt": (20, 0, 608, 40),
 }
+# Messages and bytes in each direction, as otf2-print lists them.
+TRACES = {f"otf2/ping-pong-otf2{x}": [(8, 4_177_920)] * 2 for x in ("", "-papi")}
+
+
+def traffic(folder):
+    with tempfile.TemporaryDirectory() as raw:
+        summary = merge(read_otf2(folder / "traces.otf2", Path(raw)), "", []).summary
+    return summary["notes"] or [(flow["messages"], flow["bytes"]) for flow in summary["traffic"]]
 
 
 def state(path):
@@ -63,9 +74,12 @@ def main(folder):
     found = {name: shape(folder / f"cpu/{name}.tar.gz") for name in MACHINES}
     found |= {name: len(read_inventory(folder / name).hosts) for name in HOSTS}
     found |= {f"state of {name}": state(folder / name) for name in SCONTROL}
+    found |= {name: traffic(folder / name) for name in TRACES}
     states = {f"state of {name}": figures for name, figures in SCONTROL.items()}
     wrong = {
-        name for name, expected in (MACHINES | HOSTS | states).items() if found[name] != expected
+        name
+        for name, expected in (MACHINES | HOSTS | TRACES | states).items()
+        if found[name] != expected
     }
     for name, figures in found.items():
         print(f"{'WRONG' if name in wrong else 'right'}  {name}: {figures}")

@@ -60,6 +60,14 @@ def format_duration(seconds: float) -> str:
     return f"{format_number(seconds)} s"
 
 
+def format_brief(seconds: float) -> str:
+    """As `format_duration`, for times that may be far below a second."""
+    if seconds >= 0.9995:
+        return format_duration(seconds)
+    unit, length = ("ms", 1e-3) if seconds >= 0.9995e-3 else ("us", 1e-6)
+    return f"{format_number(seconds / length)} {unit}"
+
+
 def format_number(value: float) -> str:
     """Three digits, never with an exponent."""
     return f"{float(f'{value:.3g}'):.12f}".rstrip("0").rstrip(".")

@@ -29,7 +29,7 @@ def until_measuring(bed, node):
     """The agent's process id, once it holds the node's turn."""
     sockets = "cat /proc/net/unix"
     wait_until(lambda: "nodescope-turn" in bed.ssh(node, sockets), "the probe to begin", 60)
-    return bed.pids(node, "nodescope-agent")[0]
+    return bed.agents(node)[0]
 
 
 def stored_nodes(path=None):
@@ -75,7 +75,7 @@ def test_a_node_dies_while_it_has_a_partner(cli, bed):
     process = start(cli, bed, "node[1-3]", probes="net-bandwidth", seconds=1)
     streams = "ss -Htn state established '( sport != :22 )'"
     wait_until(lambda: bed.ssh("node2", streams), "a stream to begin", 60)
-    os.kill(bed.pids("node2", "nodescope-agent")[0], signal.SIGKILL)
+    os.kill(bed.agents("node2")[0], signal.SIGKILL)
     assert statuses(process) == (3, ["ok", "lost", "ok"])
     assert {"node1", "node3"} <= set(stored_nodes())
     assert_nothing_left(bed, "node1", "node2", "node3")
@@ -152,7 +152,7 @@ def test_a_job_does_not_outlive_a_killed_process(cli, bed, victim):
     )
     process = cli.start("run", "-F", bed.ssh_config, *words)
     assert process.stdout.readline() == "ready\n"
-    os.kill(process.pid if victim == "controller" else bed.pids("node1", "nodescope-agent")[0], 9)
+    os.kill(process.pid if victim == "controller" else bed.agents("node1")[0], 9)
     assert process.wait(30) == (-9 if victim == "controller" else 255)
     assert_nothing_left(bed, "node1")
 

@@ -117,7 +117,7 @@ def test_a_lost_task_is_repeated_only_with_leave(cli, cluster, on, tmp_path):
     (tmp_path / "tasks").write_text(f"{task}\n" * 5)
     process = cli.start("batch", *on("node[1-2]"), "--slots", 1, "tasks")
     wait_until(lambda: "node1" in lines(tmp_path / "starts"), "a task on node1")
-    os.kill(cluster.pids("node1", "nodescope-agent")[-1], signal.SIGKILL)
+    os.kill(cluster.agents("node1")[0], signal.SIGKILL)
     assert "4 ok, 1 lost" in process.communicate()[0]
     assert states(cli("batch", *on("node2"), "tasks", "--json")).count("lost") == 1
     assert cli("batch", *on("node2"), "tasks", "--retry-lost").returncode == 0

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from benchmarks.generated import generate
 from nodescope.analysis.pictures import extremes, scalogram
+from tests import mpi
 from tests.browser import chromium
 from tests.testbed import wait_until
 
@@ -144,3 +145,19 @@ def test_a_scalogram_puts_a_step_at_its_time_and_leaves_gaps_blank():
     assert scales.tolist() == [1, 2, 4, 8, 16, 32]
     assert np.flatnonzero(image[0] > 1e-9).tolist() == [4]
     assert image[0, 4] == pytest.approx(0.75) and np.isnan(image[:, 8:12]).all()
+
+
+def test_a_traced_job_has_a_timeline_and_a_matrix(report, cli, need, tmp_path):
+    need(*mpi.PROGRAMS)
+    program = mpi.build("steps.cpp", "openmpi", tmp_path), "heavy=1", "steps=20"
+    launch = "mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", 2
+    for name in (HOSTILE, "plain"):
+        done = cli("trace", "-o", "out", "--overwrite", "--workload", name, *launch, *program)
+        assert done.returncode == 0, done.stderr
+    page = report()
+    page.click("#job button >> nth=1")
+    assert page.inner_text("#job [aria-pressed=true]") == HOSTILE
+    page.wait_for_selector("body[data-drawn]")
+    assert page.evaluate("byId('job-traffic').data[0].z") == [[None, 160], [160, None]]
+    assert len(page.evaluate("byId('job-calls').data[3].x")) == 3 * 40
+    assert ":compute" not in page.inner_text("#heat") and ":compute" in page.inner_text("#metrics")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,9 @@ from nodescope.inventory import slurm as site
 from nodescope.inventory.history.bursts import record_bursts
 from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import record_sightings
+from nodescope.scheduler.needs import Needs
+from nodescope.scheduler.slurm.looks import _unmet
+from tests import mpi
 from tests.machines import burst, sighting
 from tests.servers import SLURM_PROGRAMS, Slurm
 from tests.testbed import Cluster, wait_until
@@ -172,3 +176,23 @@ def test_states_reasons_and_waits_are_read():
     assert nodes["b"].trouble == "Slurm has it as drained and not responding (see State=IDLE)"
     jobs = "a|2|5:00\na,c|8|1-00:00:30\na|2|UNLIMITED\n"
     assert [site.waits(nodes, cpus, 0, jobs) for cpus in (2, 4)] == [{"a": 300}, {"a": 86400}]
+
+
+def test_instruction_sets_may_be_spelt_as_over_ssh():
+    node = SimpleNamespace(arch="x86_64", features=["ns_avx512f"], gpus=0)
+    assert _unmet(Needs("x", isa=("AVX-512", "sse4.2")), node, ["sse4_2"]) is None
+    assert _unmet(Needs("x", isa=("neon",)), node, []) == "is not known to have neon"
+
+
+@pytest.mark.parametrize(
+    ("kind", "plugin", "nodes"), [("openmpi", "pmix", "node3,node4"), ("mpich", "pmi2", "node3")]
+)
+def test_a_job_of_sruns_is_traced_without_ssh(cli, slurm, need, tmp_path, kind, plugin, nodes):
+    need(*mpi.PROGRAMS)
+    program = mpi.build("steps.cpp", kind, tmp_path), "steps=5"
+    env = {f"OMPI_MCA_{name}": value for name, value in mpi.OPEN_MPI.items()}
+    srun = "srun", "-n2", "-w", nodes, f"--mpi={plugin}"
+    done = cli("trace", "-o", "out", "--json", "--no-probe", *srun, *program, env=env)
+    assert {row["node"] for row in done.json["ranks"]} == {*nodes.split(",")}
+    assert (done.returncode, [flow["messages"] for flow in done.json["traffic"]]) == (0, [5, 5])
+    wait_until(lambda: not slurm.jobs(), "the allocation to end")

@@ -71,7 +71,7 @@ def test_alerts_come_once_and_survive_restarts(cli, cluster, on, hook, tmp_path)
     assert (second.returncode, "already has node2" in second.stderr) == (1, True)
 
     cluster.configure_sshd("node2", "DenyUsers *")
-    os.kill(cluster.pids("node2", "nodescope-agent")[-1], signal.SIGKILL)
+    os.kill(cluster.agents("node2")[0], signal.SIGKILL)
     assert "secret" not in read_until(first, "the webhook failed")
     wait_until(lambda: received, "the second attempt")
     first.terminate()

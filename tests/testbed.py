@@ -226,6 +226,15 @@ class Cluster:
     def pids(self, node, containing):
         return [pid for pid, line in self._command_lines(node).items() if containing in line]
 
+    def agents(self, node):
+        """Their pids, without a child that has yet to become another program."""
+        pids, parents = self.pids(node, "nodescope-agent"), {}
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                stat = Path(f"/proc/{pid}/stat").read_text()
+                parents[pid] = int(stat.rpartition(")")[2].split()[1])
+        return [pid for pid, parent in parents.items() if parent not in pids]
+
     def files(self, node):
         """All that is in the node's HOME, TMPDIR and /dev/shm, by the paths that it sees."""
         return sorted(

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from nodescope.scheduler.tracing.launcher import Launcher
 
 BUFFER_BYTES = (1 << 10, 1 << 30)
-LEAST_EVERY_S = 0.5
 NOTHING_TRACED = (
     "no rank was traced. The program may not have reached MPI_Init, may be linked statically or "
     "be Fortran under Open MPI, or may have run on nodes that -w should name"
@@ -168,7 +167,7 @@ def _record(
         raise InputError("name a folder for the trace with -o, before the command.")
     if not BUFFER_BYTES[0] <= (size := parse_size(choices.buffer)) <= BUFFER_BYTES[1]:
         raise InputError("--buffer must be from 1K to 1G.")
-    every_s = max(LEAST_EVERY_S, parse_duration(choices.every)) if choices.every else None
+    every_s = parse_duration(choices.every) if choices.every else None
     folder = TraceFolder(choices.folder, choices.overwrite, True)
     if launcher.is_srun and "SLURM_JOB_ID" not in os.environ:
         running.restart_in_allocation(launcher.salloc_options())

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nodescope.analysis.stragglers import find_lag
 from nodescope.cli import output
 from nodescope.inventory.history.applications import ShareWriter
-from nodescope.inventory.units import format_duration, format_size, plural
+from nodescope.inventory.units import format_brief, format_duration, format_size, plural
 from nodescope.scheduler.recorder import Recorder
-from nodescope.scheduler.tracing.profile import Profile, Stretch
+from nodescope.scheduler.tracing.profile import Profile, Stretch, holding_back
 from nodescope.scheduler.tracing.recording import Recording
 
+LEAST_EVERY_S = 0.5  # As often as nodes report.
 SHOW_EVERY_S = (2, 60)  # Between these, a fifth of the time so far.
-ROWS_A_SECOND, INTERVALS = 40, 200  # So that a wide or long job does not flood the history.
+ROWS_A_SECOND, INTERVALS = 40, 50  # So that a wide or long job does not flood the history.
 LIVE_RANKS = 16
 MATRIX_RANKS = 8
 CALLS_SHOWN = 6
@@ -29,7 +29,10 @@ class Live:
     ) -> None:
         self._recording, self._name, self._recorder = recording, name, recorder
         self._stored, self._shown = Profile(recording), Profile(recording)
-        self._writer, self._every_s = ShareWriter(recorder.history), every_s
+        self._writer, self._every_s = (
+            ShareWriter(recorder.history),
+            every_s and max(LEAST_EVERY_S, every_s),
+        )
         self._show_at = every_s or SHOW_EVERY_S[0]
 
     def tick(self, elapsed_s: float) -> float:
@@ -40,7 +43,9 @@ class Live:
             usual_s = min(max(SHOW_EVERY_S[0], elapsed_s / 5), SHOW_EVERY_S[1])
             self._show_at = elapsed_s + (self._every_s or usual_s)
         wide_s = 2 * self._recording.size / ROWS_A_SECOND
-        return self._every_s or max(1, wide_s, min(SHOW_EVERY_S[1], elapsed_s / INTERVALS))
+        return self._every_s or max(
+            LEAST_EVERY_S, wide_s, min(SHOW_EVERY_S[1], elapsed_s / INTERVALS)
+        )
 
     def store(self) -> None:
         if shares := [s for one in self._stored.advance() for s in one.shares(self._name)]:
@@ -50,10 +55,9 @@ class Live:
 
 def _live_lines(stretches: Sequence[Stretch], elapsed_s: float) -> str:
     head = f"nodescope: after {format_duration(round(elapsed_s))}"
-    if lag := find_lag([stretch.effort for stretch in stretches], 1):
-        starved = lag.stretch > lag.effort
-        head += f", the others wait for rank {lag.who.rank} on {lag.who.node}"
-        head += ", which is short of CPU time" * starved
+    if found := holding_back(stretches):
+        head += f", the others wait for rank {found[0].number} on {found[0].node}"
+        head += ", which is short of CPU time" * found[1]
     ordered = sorted(stretches, key=lambda stretch: stretch.computing)
     if len(ordered) > LIVE_RANKS:
         head += f" (of {len(ordered):,} ranks, those that compute most and least)"
@@ -64,18 +68,19 @@ def _live_lines(stretches: Sequence[Stretch], elapsed_s: float) -> str:
         stuck = f" in {one.rank.inside}" * (not share and bool(one.rank.inside))
         bar = f"{'#' * round(share / 5):.<20}"
         who = f"rank {one.rank.number:<3} {one.rank.node:<{width}}"
-        lines.append(f"  {who} {bar} {share:3}% compute {100 - share:3}% waiting{stuck}")
+        shares = f"{share:3}% compute {100 - share:3}% waiting"
+        lines.append(f"  {who} {bar} {shares}{stuck or f' ({one.queued:.0%} queued)'}")
     return "\n".join(lines)
 
 
 def _time(seconds: float | None) -> str:
-    return "-" if not seconds else format_duration(seconds)
+    return "-" if not seconds else format_brief(seconds)
 
 
 def show_summary(summary: Mapping[str, Any], files: Sequence[Path], everything: bool) -> None:
     rows = summary["ranks"]
     nodes = plural(len({row["node"] for row in rows}), "node")
-    about = f"{plural(summary['size'], 'rank')} on {nodes}, {format_duration(summary['seconds'])}"
+    about = f"{plural(summary['size'], 'rank')} on {nodes}, {format_brief(summary['seconds'])}"
     output.say(f"\n{summary['workload']}: {about}\n")
     worst = output.first_few(sorted(rows, key=lambda row: -row["caused_seconds"]), everything)
     headers = (

@@ -15,12 +15,12 @@ from nodescope.inventory.history.nodes import facts_at
 from nodescope.inventory.history.traces import read_traces
 from nodescope.inventory.records import Moment
 from nodescope.inventory.units import format_when
-from nodescope.report import attention, hardware, rankings
+from nodescope.report import attention, hardware, jobs, rankings
 from nodescope.report.explorer import Explorer
 from nodescope.scheduler.dynamics import build_tree
 from nodescope.scheduler.health.verdicts import judge
 
-SCRIPTS = ("shared.js", "ranking.js", "hardware.js", "explorer.js", "start.js")
+SCRIPTS = ("shared.js", "ranking.js", "hardware.js", "explorer.js", "jobs.js", "start.js")
 
 
 def _packed(data: bytes) -> str:
@@ -34,16 +34,18 @@ def render(history: History, names: Collection[str], never_seen: Collection[str]
     traces = [trace for trace in every if trace.node in names]
     facts = {node: known for node, known in facts_at(history, now.clock).items() if node in names}
     explorer = Explorer(build_tree(history, traces, now), traces, health)
-    classes = hardware.describe_classes(facts, traces)
+    measured = [trace for trace in traces if not trace.key.traced]
+    classes, traced = hardware.describe_classes(facts, measured), jobs.describe(history, names)
     data = {
         "rankings": rankings.for_each_workload(history, [*facts])
-        + rankings.by_imported_metrics(traces),
+        + rankings.by_imported_metrics(measured),
         "classes": classes,
         "heat": hardware.heat_map(
-            traces, facts, {n: health.nodes[n].verdict for n in health.nodes if n in names}
+            measured, facts, {n: health.nodes[n].verdict for n in health.nodes if n in names}
         ),
         "links": hardware.links(traces),
         "explorer": explorer.document(),
+        "jobs": traced,
     }
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "page"),
@@ -57,6 +59,7 @@ def render(history: History, names: Collection[str], never_seen: Collection[str]
     return environment.get_template("page.html").render(
         attention=attention.summarise(health, names, never_seen, explorer),
         classes=classes,
+        has_jobs=bool(traced),
         counts={
             "nodes": len(names),
             "series": len(traces),
@@ -68,5 +71,5 @@ def render(history: History, names: Collection[str], never_seen: Collection[str]
         samples=_packed(explorer.samples()),
         style=(own / "page.css").read_text("utf-8"),
         script="\n".join((own / name).read_text("utf-8") for name in SCRIPTS),
-        plotly=plotly.read_text("utf-8") if traces else "",
+        plotly=plotly.read_text("utf-8") if traces or traced else "",
     )

@@ -14,12 +14,23 @@ from .serve import at_exit
 
 PR_SET_CHILD_SUBREAPER = 36
 # Outlives a killed agent: the end of its input is the signal, and TERM allows a tidy end.
-GUARD = 'read _ || { kill -s TERM -- "-$1" && sleep 2; kill -s KILL -- "-$1"; }'
+GUARD = 'read p && { read _ || { kill -s TERM -- "-$p" && sleep 2; kill -s KILL -- "-$p"; }; }'
 MARK = b"NODESCOPE_JOB"
 
 _OVER: List[List[str]] = [[], ["Z"]]  # Gone, or waiting to be reaped.
 _living: Set["Child"] = set()
 _family = threading.Lock()
+
+
+def start_guard(script: str, *words: str) -> "subprocess.Popen[bytes]":
+    """A shell whose input ends when we do."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script, "nodescope-guard", *words],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 class Child:
@@ -31,17 +42,17 @@ class Child:
         self._mark = os.urandom(8).hex()  # Tells its strays from those of others that still run.
         env = {**(options.pop("env", None) or os.environb), MARK: self._mark.encode()}
         with _family:
+            self._guard = start_guard(GUARD)  # First, so that the program is never without one.
             self.began = time.monotonic()
-            self.process = subprocess.Popen(
-                argv, start_new_session=True, bufsize=0, env=env, **options
-            )
-            self._guard = subprocess.Popen(
-                ["/bin/sh", "-c", GUARD, "nodescope-guard", str(self.process.pid)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
+            try:
+                self.process = subprocess.Popen(
+                    argv, start_new_session=True, bufsize=0, env=env, **options
+                )
+            except OSError:
+                self._guard.communicate()
+                raise
+            assert self._guard.stdin
+            os.write(self._guard.stdin.fileno(), b"%d\n" % self.process.pid)
             _living.add(self)
 
     def signal(self, number: int) -> None:

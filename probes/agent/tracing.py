@@ -7,17 +7,19 @@ import mmap
 import os
 import shlex
 import shutil
-import subprocess
 import tempfile
 import time
 from typing import Any, Dict, List, Optional
 
-from .children import capture
+from .children import capture, start_guard
 from .files import read
 from .serve import at_exit, emit
 
 # The ring's header, in 64-bit words, as in tracer.c.
-FIELDS = "head capacity rank size epoch dropped began last mpi starved inside name".split()  # noqa: SIM905
+FIELDS = (
+    *("head", "capacity", "rank", "size", "epoch", "dropped", "began", "last", "mpi", "starved"),
+    *("inside", "name", "starved_in_mpi"),
+)
 TAIL, HEADER_BYTES, EVENT_BYTES = 16, 256, 64
 CHUNK_EVENTS = 16384
 SAME_CLOCK_NS = 100_000
@@ -76,13 +78,7 @@ _rings: List[_Ring] = []
 
 def _own_folder(folder: str) -> None:
     global _folder
-    guard = subprocess.Popen(
-        ["/bin/sh", "-c", GUARD, "nodescope-guard", folder],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+    guard = start_guard(GUARD, folder)
 
     def remove() -> None:
         shutil.rmtree(folder, ignore_errors=True)

@@ -13,7 +13,7 @@ import zipfile
 from typing import Any, Callable, Dict, List, Optional
 
 from . import command
-from .children import end_all
+from .children import end_all, start_guard
 from .files import raw
 from .progress import Marks, read_terminal, terminal
 from .serve import at_exit
@@ -33,13 +33,7 @@ class _Scratch:
         self.work, self.temporary = self.root + "/work", self.root + "/tmp"
         self.began = time.time()
         at_exit.append(self.remove)
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", GUARD, "nodescope-guard", self.root],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._guard = start_guard(GUARD, self.root)
         os.mkdir(self.temporary)
 
     def unpack(self) -> None:

@@ -8,9 +8,14 @@ from nodescope.probes.tracer.calls import wrappers
 # Stands for nodescope on a rank's path. It gives way to an installed one, if there is any.
 _DETOUR = """import os, sys
 here = os.path.dirname(__file__)
-sys.path[:] = [path for path in sys.path if path != here] + [here + "/last", here]
+sys.path[:] = [path for path in sys.path if path != here]
 del sys.modules["nodescope"]
-import nodescope
+try:
+    import nodescope
+except ImportError:
+    sys.path.append(here + "/stand-in")
+    import nodescope
+sys.path.append(here)
 """
 # Goes before the program. Only a folder of the user's own is heeded, since /dev/shm is everyone's.
 # Launchers find a bare name in the working directory too.
@@ -34,6 +39,6 @@ def files() -> dict[str, str]:
     return {
         "tracer.c": _beside("tracer.c") + wrappers(),
         "python/nodescope.py": _DETOUR,
-        "python/last/nodescope.py": Path(nodescope.__file__).read_text("utf-8"),
+        "python/stand-in/nodescope.py": Path(nodescope.__file__).read_text("utf-8"),
         "python/_nodescope_regions.py": _beside("regions.py"),
     }

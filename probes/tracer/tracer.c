@@ -35,7 +35,7 @@ struct event {
 };
 static struct ring {
   int64_t head, capacity, rank, size, epoch, dropped, began, last, mpi, starved, inside, name;
-  int64_t unused[4], tail, also_unused[15];
+  int64_t starved_in_mpi, unused[3], tail, also_unused[15];
   struct event events[];
 } *ring;
 
@@ -61,17 +61,17 @@ static struct pending *spare;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread __attribute__((tls_model("initial-exec"))) struct { int busy, first, stat; } self;
 
-static inline int64_t clock_ns(clockid_t clock) {
+static int64_t clock_ns(clockid_t clock) {
   struct timespec t;
   clock_gettime(clock, &t);
   return t.tv_sec * 1000000000LL + t.tv_nsec;
 }
 #define now() clock_ns(CLOCK_MONOTONIC)
 
-static inline uint64_t mix(uint64_t x) { x *= 0x9E3779B97F4A7C15u; return x ^ x >> 29; }
+static uint64_t mix(uint64_t x) { x *= 0x9E3779B97F4A7C15u; return x ^ x >> 29; }
 
 /* How long this thread has queued for a CPU since we last asked, or -1 if that was just now. */
-static inline int64_t starved(int64_t time) {
+static int64_t starved(int64_t time) {
   char text[80];
   ssize_t length;
   if (!self.first || time - stat_time < STARVED_EVERY_NS) return -1;
@@ -88,7 +88,7 @@ static void define(const char *text) {
   text_end += written > 0 ? written : 0;
 }
 
-static inline void put(struct event event, int64_t enter, int64_t leave, int name) {
+static void put(struct event event, int64_t enter, int64_t leave, int name) {
   int64_t head = ring->head, mask = ring->capacity - 1;
   if (head - __atomic_load_n(&ring->tail, __ATOMIC_ACQUIRE) >= mask) {
     ring->dropped++;
@@ -101,18 +101,18 @@ static inline void put(struct event event, int64_t enter, int64_t leave, int nam
   __atomic_store_n(&ring->head, head + 1, __ATOMIC_RELEASE);
 }
 
-static inline void part(struct call *call, struct event event) {
+static void part(struct call *call, struct event event) {
   call->parts++;
   put(event, call->enter, call->leave, call->name);
 }
 
-static inline void end_polling(void) {
+static void end_polling(void) {
   if (poll_from && ring->last - poll_from >= POLL_LEAST_NS)
     put((struct event){.kind = CALL}, poll_from, ring->last, poll_name);
   poll_from = 0;
 }
 
-static inline int begin(struct call *call, int name, int polls) {
+static int begin(struct call *call, int name, int polls) {
   if (!tracing || self.busy) return 0;
   *call = (struct call){.enter = now(), .name = name, .polls = polls};
   self.busy = 1, ring->name = name, ring->inside = call->enter;
@@ -121,9 +121,10 @@ static inline int begin(struct call *call, int name, int polls) {
 }
 
 /* Holds the lock until `finish`. The calls of several threads are cut so that none overlap. */
-static inline void stop(struct call *call) {
+static void stop(struct call *call) {
   call->leave = now();
-  if (starved(call->leave) >= 0) call->leave = now(); /* Only queueing outside MPI counts. */
+  int64_t queued = starved(call->leave);
+  if (queued >= 0) ring->starved_in_mpi += queued, call->leave = now();
   pthread_mutex_lock(&lock);
   if (call->enter < ring->last) call->enter = ring->last;
   if (call->leave < call->enter) call->leave = call->enter;
@@ -136,7 +137,7 @@ static inline void stop(struct call *call) {
   ring->last = call->leave;
 }
 
-static inline void finish(struct call *call) {
+static void finish(struct call *call) {
   if (!call->parts && call->polls) poll_from = call->enter, poll_name = call->name;
   else if (!call->parts) part(call, (struct event){.kind = CALL});
   pthread_mutex_unlock(&lock);
@@ -180,7 +181,7 @@ static void describe(struct comm *on, MPI_Comm comm, int made) {
   }
 }
 
-static inline struct comm *about(MPI_Comm comm, int made) {
+static struct comm *about(MPI_Comm comm, int made) {
   struct comm *on;
   int found;
   if (comm == MPI_COMM_WORLD) return &world;
@@ -193,11 +194,11 @@ static inline struct comm *about(MPI_Comm comm, int made) {
 
 static int forget(MPI_Comm comm, int key, void *on, void *state) { return free(on), MPI_SUCCESS; }
 
-static inline int in_world(struct group *peers, int rank) {
+static int in_world(struct group *peers, int rank) {
   return rank >= 0 && rank < peers->size && peers->ranks[rank] >= 0 ? peers->ranks[rank] : -1;
 }
 
-static inline uint64_t bytes(int64_t count, MPI_Datatype type) {
+static uint64_t bytes(int64_t count, MPI_Datatype type) {
   MPI_Count size = 0;
   if (count) PMPI_Type_size_x(type, &size);
   return count * size;
@@ -210,7 +211,7 @@ static int64_t sum(const int *counts, int length) {
 }
 
 /* Requests. Finished sends may all share one handle, so the table allows repeats. */
-static inline struct pending *keep(word handle, struct event event, struct group *peers) {
+static struct pending *keep(word handle, struct event event, struct group *peers) {
   struct pending *new = spare ? spare : calloc(1, sizeof *new);
   int at = mix(handle) % BUCKETS;
   spare = new->next;
@@ -220,7 +221,7 @@ static inline struct pending *keep(word handle, struct event event, struct group
 }
 
 /* One that is taken out stays readable until the next `keep`. */
-static inline struct pending *find(word handle, int freed) {
+static struct pending *find(word handle, int freed) {
   int at = mix(handle) % BUCKETS;
   struct pending *before = NULL, *found = table[at].first;
   while (found && found->handle != handle) before = found, found = found->next;
@@ -232,22 +233,22 @@ static inline struct pending *find(word handle, int freed) {
 }
 
 /* Messages. Both ends count them, so that they can be paired though events were dropped. */
-static inline uint32_t *turn(struct event *event, int incoming) {
+static uint32_t *turn(struct event *event, int incoming) {
   return &turns[event->peer][incoming][mix(event->comm + event->tag) % TURNS];
 }
 
-static inline struct event message(int kind, struct comm *on, int peer, int tag, uint64_t size) {
+static struct event message(int kind, struct comm *on, int peer, int tag, uint64_t size) {
   return (struct event){.kind = kind, .comm = on->id, .peer = in_world(on->peers, peer),
                         .tag = tag, .bytes = size};
 }
 
-static inline void post(struct call *call, struct event *event) {
+static void post(struct call *call, struct event *event) {
   event->request = event->kind == SEND ? 0 : ++requests;
   if (event->kind != IRECV) event->turn = ++*turn(event, 0);
   part(call, *event);
 }
 
-static inline void start(struct call *call, int kind, MPI_Comm comm, int peer, int tag,
+static void start(struct call *call, int kind, MPI_Comm comm, int peer, int tag,
                          uint64_t size, MPI_Request *request, int persistent) {
   struct comm *on = about(comm, 0);
   struct event event = message(kind, on, peer, tag, size);
@@ -263,7 +264,7 @@ static void restart(struct call *call, MPI_Request request) {
   if (kept) kept->active = 1, post(call, &kept->event);
 }
 
-static inline void arrive(struct call *call, int kind, struct event event, struct group *peers,
+static void arrive(struct call *call, int kind, struct event event, struct group *peers,
                           MPI_Status *status) {
   MPI_Count size;
   if ((event.peer = in_world(peers, status->MPI_SOURCE)) < 0) return;
@@ -273,7 +274,7 @@ static inline void arrive(struct call *call, int kind, struct event event, struc
   part(call, event);
 }
 
-static inline void receive(struct call *call, int kind, MPI_Comm comm, MPI_Status *status,
+static void receive(struct call *call, int kind, MPI_Comm comm, MPI_Status *status,
                            MPI_Message *matched) {
   struct comm *on = about(comm, 0);
   struct event event = message(IRECV, on, status->MPI_SOURCE, status->MPI_TAG, 0);
@@ -288,7 +289,7 @@ static void receive_matched(struct call *call, MPI_Message matched, MPI_Status *
   if (kept && request) post(call, &keep((word)*request, kept->event, kept->peers)->event);
 }
 
-static inline void complete(struct call *call, MPI_Request request, MPI_Status *status) {
+static void complete(struct call *call, MPI_Request request, MPI_Status *status) {
   struct pending *kept = find((word)request, 0);
   int cancelled = 0;
   if (!kept || !kept->active) return;
@@ -308,7 +309,7 @@ static void release(struct call *call, MPI_Request request) {
 }
 
 /* MPI overwrites the handles of finished requests, and the caller may not want their statuses. */
-static inline int copy(struct batch *batch, int count, MPI_Request *handles, word *statuses) {
+static int copy(struct batch *batch, int count, MPI_Request *handles, word *statuses) {
   if (count < 0 || !handles) count = 0;
   batch->requests = count > FEW ? malloc(count * sizeof *handles) : batch->few;
   batch->own = count > FEW ? malloc(count * sizeof(MPI_Status)) : batch->few_statuses;
@@ -317,7 +318,7 @@ static inline int copy(struct batch *batch, int count, MPI_Request *handles, wor
   return count;
 }
 
-static inline void collective(struct call *call, struct comm *on, int root, uint64_t sent,
+static void collective(struct call *call, struct comm *on, int root, uint64_t sent,
                               uint64_t received, MPI_Request *request) {
   struct event event = message(request ? ICOLLECTIVE : COLLECTIVE, on, root, call->name, sent);
   event.received = received, event.turn = ++on->turn, event.request = request ? ++requests : 0;

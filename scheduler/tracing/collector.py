@@ -155,7 +155,8 @@ class _Monitor:
         elif rank.totals and not finished:  # It crashed, so count up to when it was last seen.
             until = max(last, began + 1e9 * rank.totals.elapsed)
         in_mpi = number(state["mpi"]) + (max(0, until - max(inside, last)) if inside else 0)
-        rank.totals = Totals((until - began) / 1e9, in_mpi / 1e9, number(state["starved"]) / 1e9)
+        starved = (number(state[key]) for key in ("starved", "starved_in_mpi"))
+        rank.totals = Totals(*(ns / 1e9 for ns in (until - began, in_mpi, *starved)))
         for line in text.decode(errors="replace").split("\n")[:-1]:
             self._define(*line.split(" ", 2))
 

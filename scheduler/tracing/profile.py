@@ -1,15 +1,17 @@
 """The ranks' shares of time, interval by interval, while the job runs."""
 
+import statistics
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 
-from nodescope.analysis.stragglers import Effort
+from nodescope.analysis.stragglers import Effort, find_lag
 from nodescope.inventory.history.applications import Share
 from nodescope.scheduler.tracing.recording import Rank, Recording, Totals
 
 LEAST_S = 0.05  # Of an interval.
 MAX_REGIONS = 16
+MORE_QUEUED = 0.3  # Of the time.
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Stretch:
         return min(1.0, self.totals.compute / self.totals.elapsed)
 
     @property
+    def queued(self) -> float:
+        return min(1.0, (self.totals.starved + self.totals.starved_in_mpi) / self.totals.elapsed)
+
+    @property
     def effort(self) -> Effort:
         """For each second, since ranks are not looked at in the same instant."""
         starved = min(self.computing, self.totals.starved / self.totals.elapsed)
@@ -38,6 +44,18 @@ class Stretch:
             Share(f"{workload}:{part}", *who, time.time(), 100 * share, part == "compute")
             for part, share in parts.items()
         ]
+
+
+def holding_back(stretches: Sequence[Stretch]) -> tuple[Rank, bool] | None:
+    """The rank that the others seem to wait for, and whether that is for want of a CPU."""
+    if lag := find_lag([stretch.effort for stretch in stretches], 1):
+        (rank,) = (one.rank for one in stretches if one.rank.number == lag.who.rank)
+        return rank, lag.stretch > lag.effort
+    worst = max(stretches, key=lambda stretch: stretch.queued)
+    others = [stretch.queued for stretch in stretches if stretch.rank.node != worst.rank.node]
+    if others and worst.queued > statistics.median_low(others) + MORE_QUEUED:
+        return worst.rank, True
+    return None
 
 
 @dataclass
@@ -56,8 +74,8 @@ class Profile:
             )
             if now and now.elapsed - was.elapsed >= LEAST_S:
                 self._before[number] = now, has
-                in_mpi = max(0.0, now.in_mpi - was.in_mpi)
-                totals = Totals(now.elapsed - was.elapsed, in_mpi, now.starved - was.starved)
+                pairs = zip(astuple(now), astuple(was), strict=True)
+                totals = Totals(*(max(0.0, new - old) for new, old in pairs))
                 regions = {name: has[key] - had.get(key, 0) for key, name in names if key in has}
                 found.append(Stretch(rank, totals, regions))
         return found

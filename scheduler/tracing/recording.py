@@ -22,7 +22,8 @@ class Totals:
 
     elapsed: float = 0
     in_mpi: float = 0
-    starved: float = 0
+    starved: float = 0  # In the queue for a CPU, while computing.
+    starved_in_mpi: float = 0
 
     @property
     def compute(self) -> float:

@@ -9,11 +9,12 @@ from typing import Any, Protocol
 
 from nodescope.analysis.stragglers import LEAST_LOSS, LEAST_RATIO, Effort, Lag, find_lag
 from nodescope.inventory.load import Load
-from nodescope.inventory.units import format_duration, format_number, plural
+from nodescope.inventory.units import format_brief, format_number, plural
 from nodescope.scheduler.teams import link_seconds
 
 CLEARLY_MORE = 1.3  # Times the work. Ranks that share cores are stretched unevenly by as much.
 MOSTLY_TALK = 0.15  # The share of a job's time in transfers, from which links are looked into.
+WORTH_PROBING_S = 0.3  # Less than that may be only the making of connections.
 SLOW_LINK = 2.5  # Times slower than the best.
 PEERS_PROBED, LINK_ENDS_PROBED = 2, 6
 
@@ -52,12 +53,24 @@ def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
     transfer_s = max(row["transfer_seconds"] for row in rows)
     talkative = transfer_s > MOSTLY_TALK * seconds
     found = None
-    if evidence and talkative and not (lag and lag.excess_s > transfer_s):
+    if evidence and known and not lag:
+        found = _held_up_in_mpi(efforts, seconds, evidence)
+    # A node that lacks CPU time is slow at moving data too, so its links are not suspected.
+    hindered = found or (
+        lag
+        and evidence
+        and lag.stretch > lag.effort
+        and _hindrance(lag.who.node, efforts, evidence)
+    )
+    if (
+        evidence
+        and talkative
+        and not hindered
+        and transfer_s > max(WORTH_PROBING_S, lag.excess_s if lag else 0)
+    ):
         found = _slow_link(summary, evidence)
     if lag and not found:
         found = _explain(lag, efforts, evidence)
-    elif evidence and known and not found:
-        found = _held_up_in_mpi(efforts, seconds, evidence)
     if found:
         summary["straggler"] = {"node": found.node, "rank": found.rank, "cause": found.cause}
         summary["verdict"] = found.reason
@@ -66,10 +79,11 @@ def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
         summary["verdict"] = "No rank holds the others back." + share * talkative
 
 
-def _hindrance(load: Load | None, ranks: int) -> tuple[str, str] | None:
-    """What would keep so many ranks from their CPUs there."""
-    if not load:
+def _hindrance(node: str, efforts: Sequence[Effort], evidence: Evidence) -> tuple[str, str] | None:
+    """What would keep the node's ranks from their CPUs."""
+    if not (load := evidence.load(node)):
         return None
+    ranks = sum(effort.node == node for effort in efforts)
     if load.quota and load.quota < min(ranks, load.cpus) - 0.05:
         return "limited-node", f"it is limited to a quota of {load.quota:.2g} cores"
     if load.demand >= 0.5 and load.share(ranks) < 1:
@@ -84,7 +98,7 @@ def _hindrance(load: Load | None, ranks: int) -> tuple[str, str] | None:
 
 def _explain(lag: Lag, efforts: Sequence[Effort], evidence: Evidence | None) -> Finding:
     who, counts = lag.who, Counter(effort.node for effort in efforts)
-    node, longer = who.node, f"computes {format_duration(lag.excess_s)} longer than its peers"
+    node, longer = who.node, f"computes {format_brief(lag.excess_s)} longer than its peers"
 
     def blame(cause: str, why: str) -> Finding:
         return Finding(
@@ -95,7 +109,7 @@ def _explain(lag: Lag, efforts: Sequence[Effort], evidence: Evidence | None) -> 
         lead = f"Rank {who.rank} holds the job back"
         return Finding(node, who.rank, cause, f"{lead}: it {longer}. {why}.")
 
-    hindrance = evidence and _hindrance(evidence.load(node), counts[node])
+    hindrance = evidence and _hindrance(node, efforts, evidence)
     queued = f"its rank queued for a CPU for {who.starved_s / who.compute_s:.0%} of its computing"
     if lag.stretch > lag.effort and (hindrance or lag.effort < CLEARLY_MORE):
         crowded = f"it is busy, or its {plural(counts[node], 'rank')} had too few cores"
@@ -130,11 +144,13 @@ def _held_up_in_mpi(
     *rest, who = sorted(efforts, key=lambda effort: effort.caused_s or 0)
     others = [effort.caused_s or 0 for effort in rest if effort.node != who.node]
     caused_s = who.caused_s or 0
-    if not others or caused_s < max(2 * max(others), LEAST_LOSS * seconds * len(rest)):
+    if not others or caused_s < max(
+        2 * statistics.median_low(others), LEAST_LOSS * seconds * len(rest)
+    ):
         return None
-    if not (found := _hindrance(evidence.load(who.node), len(efforts) - len(others))):
+    if not (found := _hindrance(who.node, efforts, evidence)):
         return None
-    waited = f"The others waited {format_duration(caused_s)} for rank {who.rank}."
+    waited = f"The others waited {format_brief(caused_s)} for rank {who.rank}."
     return Finding(
         who.node, who.rank, found[0], f"{who.node} holds the job back: {found[1]}. {waited}"
     )

@@ -24,7 +24,8 @@ def mpirun(cluster, nodes, mpi="openmpi"):
         ssh = cluster.root / "ssh"
         ssh.write_text(f'#!/bin/sh\nexec ssh -F {cluster.ssh_config} "$@"\n')
         ssh.chmod(0o755)
-        how = ["-launcher", "ssh", "-launcher-exec", str(ssh), "-genv", "UCX_TLS", "tcp,self"]
+        # Over TCP its MPI_Finalize often hangs. Shared memory needs nodes with one boot id.
+        how = ["-launcher", "ssh", "-launcher-exec", str(ssh), "-genv", "UCX_TLS", "sysv,self"]
         return ["mpirun.mpich", *how, "-hosts", ",".join(nodes), *hosts]
     settings = {"plm_rsh_args": f"-F {cluster.ssh_config}", "plm_rsh_no_tree_spawn": "1"} | OPEN_MPI
     words = [word for pair in settings.items() for word in ("--mca", *pair)]

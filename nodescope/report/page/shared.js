@@ -37,8 +37,8 @@ function inUnits(value, units) {
   const [name, size] = units.find(([, size]) => value >= size) ?? units.at(-1);
   return `${Number((value / size).toPrecision(value / size < 100 ? 2 : 3))} ${name}`;
 }
-const bytes = (value) => inUnits(value, [["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10]]);
-const duration = (value) => inUnits(value, [["days", 86400], ["h", 3600], ["min", 60], ["s", 1], ["ms", 1e-3]]);
+const bytes = (value) => inUnits(value, [["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10], ["B", 1]]);
+const duration = (value) => inUnits(value, [["days", 86400], ["h", 3600], ["min", 60], ["s", 1], ["ms", 1e-3], ["µs", 1e-6]]);
 
 function colour(name) {
   const probe = document.body.appendChild(el("i", { style: `color: var(--${name})` }));

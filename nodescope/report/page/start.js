@@ -7,7 +7,8 @@ function unpacked(id) {
 async function start() {
   const [data, samples] = await Promise.all([unpacked("data").json(), unpacked("samples").arrayBuffer()]);
   const explorer = data.explorer.series.length ? new Explorer(data.explorer, samples) : null;
-  let chosenClass = 0;
+  let chosenClass = 0, chosenJob = 0;
+  const chooseJob = (place) => showJob(data.jobs, (chosenJob = place), chooseJob);
   const followHeat = () => {
     if (!data.classes.length) return;
     showDelivered(heat);
@@ -19,6 +20,7 @@ async function start() {
     if (data.classes.length) showClass(data.classes, chosenClass);
     followHeat();
     if (explorer?.chosen) explorer.drawSeries();
+    if (data.jobs.length) chooseJob(chosenJob);
   };
   const followLink = () => {
     const place = /^#series=(\d+)$/.exec(location.hash)?.[1];

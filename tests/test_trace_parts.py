@@ -1,0 +1,130 @@
+"""The parts of tracing that need no nodes."""
+
+import re
+import socket
+
+import pytest
+
+from nodescope.inventory.errors import InputError
+from nodescope.probes.tracer.calls import FUNCTIONS
+from nodescope.scheduler.ranking import Candidate, order
+from nodescope.scheduler.speeds import Speed
+from nodescope.scheduler.tracing.launcher import Launcher
+from nodescope.scheduler.tracing.verdict import judge
+from nodescope.scheduler.traffic import Traffic
+from tests.machines import load
+from tests.testbed import run
+
+
+def test_the_table_agrees_with_mpis_own_header(need):
+    need("mpicc.openmpi")
+    header = run("mpicc.openmpi", "-E", "-x", "c", "-", stdin="#include <mpi.h>")
+    kinds = {"type": "MPI_Datatype", "comm": "MPI_Comm", "status": "MPI_Status", "count": "int "}
+    kinds |= {"request": "MPI_Request", "handles": "MPI_Request", "root": "root", "tag": "tag"}
+    for function in FUNCTIONS:
+        declared = re.search(rf"int PMPI_{function.name}\s*\(([^)]*)\)", header)[1].split(",")
+        for name, real in zip(function.parameters.split() or ["_"], declared, strict=True):
+            assert kinds.get(re.sub("^[sr](type|count)$", r"\1", name), "") in real, function.name
+
+
+@pytest.mark.parametrize(
+    ("line", "nodes"),
+    [
+        ("mpirun -np 2 --map-by node --mca plm_rsh_agent ssh -H a:2,b,a @ ./app -H c", "a b"),
+        (
+            "env X=1 mpirun --oversubscribe --host=a -x sh -n 1 @ absent : -n 1 -host b @ ./app",
+            "a b",
+        ),
+        ("mpiexec -launcher ssh -genv A B -genv C=D -f hosts -n 2 @ app -f input", "n1 n2"),
+        ("mpirun --new-flag @ sh -c true", ""),
+        ("mpirun --new-option 3 --hostfile hosts @ ./app", "n1 n2"),
+        ("mpirun -H localhost @ ./app", socket.gethostname()),
+        ("srun -N2 -lp test --mpi pmix --exclusive -K1 --time=5 @ absent -n 3", ""),
+    ],
+)
+def test_the_program_and_the_nodes_are_found(line, nodes, tmp_path, monkeypatch, need):
+    need("mpirun", "srun")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hosts").write_text("# mine\r\nn1 slots=2\r\nn2:4\r\n")
+    launcher = Launcher(line.replace("@ ", "").split())
+    assert (launcher.wrapped(["@"]), launcher.nodes()) == (line.split(), nodes.split())
+
+
+def test_an_allocation_gets_sruns_own_wishes(need):
+    need("srun")
+    launcher = Launcher(["srun", "-lN", "2", "--mpi=pmix", "-wa,b", "--mem", "1G", "./app", "-n9"])
+    assert launcher.salloc_options() == ["--job-name=app", "-N", "2", "-wa,b", "--mem", "1G"]
+
+
+@pytest.mark.parametrize("line", ["./job.sh", "mpirun -n 2", "mpirun --app file", "mpirun.no a"])
+def test_what_cannot_be_traced_is_refused(line):
+    with pytest.raises(InputError):
+        Launcher(line.split())
+
+
+@pytest.mark.parametrize("text", [b"", b"not a trace" * 40])
+def test_a_broken_archive_gets_one_line(cli, tmp_path, text):
+    (tmp_path / "bad.otf2").write_bytes(text)
+    done = cli("trace", "bad.otf2")
+    assert (done.returncode, done.stderr.count("\n"), "bad.otf2" in done.stderr) == (2, 1, True)
+
+
+def summary(computes, starved=(0, 0, 0), flows=()):
+    ranks = [
+        {"rank": rank, "node": "abcd"[rank], "compute_seconds": own, "starved_seconds": queued}
+        | {"caused_seconds": own - min(computes), "transfer_seconds": 0}
+        | {"collectives": 0, "collective_bytes": 0}
+        for rank, (own, queued) in enumerate(zip(computes, starved, strict=True))
+    ]
+    traffic = [{"from": a, "to": b, "messages": 100, "bytes": size} for a, b, size in flows]
+    about = {"seconds": max(computes), "dropped": 0, "straggler": None, "size": len(ranks)}
+    return about | {"ranks": ranks, "traffic": traffic}
+
+
+@pytest.mark.parametrize(
+    ("starved", "speed", "look", "cause"),
+    [
+        (0, 0.4, {}, "slow-node"),
+        (0, 0.9, {}, "more-work"),
+        (0, 1, {"cpus": 1, "busy": 1.0, "running": 2.0}, "more-work"),
+        (4, 1, {"cpus": 1, "busy": 1.0, "running": 2.0}, "busy-node"),
+        (4, 1, {"quota": 0.3}, "limited-node"),
+        (3, 1, {}, "more-work"),  # Half again as much, and on a core that another rank shared.
+    ],
+)
+def test_the_cause_follows_the_evidence(starved, speed, look, cause):
+    class Evidence:
+        def load(self, node):
+            return load(**look)
+
+        def speeds(self, nodes):
+            return {"a": 1, "b": 1, "c": speed}
+
+    judge(found := summary((2, 2, 6), (0, 0, starved)), Evidence())
+    assert found["straggler"] == {"node": "c", "rank": 2, "cause": cause}
+
+
+def test_traffic_decides_between_fast_nodes_and_fast_links():
+    speeds = {"w": 10, "x": 10, "y": 10, "z": 7}
+    ranked = order(
+        [
+            Candidate(name, load(), {"flops": Speed(rate, 0, True, None)})
+            for name, rate in speeds.items()
+        ],
+        *({"flops": 1}, 1, 60, 0),
+    )
+    links = {
+        (a, b): 0.1 if {a, b} in ({"w", "x"}, {"w", "z"}) else 1.0
+        for a in speeds
+        for b in speeds
+        if a != b
+    }
+
+    def chosen(*flows):
+        traffic = Traffic(summary((2, 2, 2), flows=flows), 3, {"net-bandwidth": links})
+        return [entry.name for entry in traffic.choose(ranked).members]
+
+    assert sorted(chosen((0, 1, 1e3), (1, 2, 1e3), (2, 0, 1e3))) == ["w", "x", "y"]
+    assert sorted(chosen((0, 1, 1e9), (1, 2, 1e9), (2, 0, 1e9))) == ["x", "y", "z"]
+    chain = chosen((0, 1, 1e9), (1, 2, 1e9))  # Its ends never talk, so their link may be slow.
+    assert (chain[1], sorted(chain)) == ("y", ["w", "x", "y"])
