@@ -2,8 +2,8 @@
 
     python -m benchmarks.formats DATA_DIR
 
-DATA_DIR/formats holds hwloc's recorded machines under cpu/, public inventories, and two of Score-P's
-traces.
+DATA_DIR/formats holds hwloc's recorded machines under cpu/, public inventories, and two
+of Score-P's traces.
 """
 
 import sys

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import time
 from collections import defaultdict
 
 import pytest
@@ -46,9 +47,9 @@ def flights(folder):
     ends = {"SEND": defaultdict(list), "RECV": defaultdict(list)}
     pattern = r"MPI_I?(SEND|RECV) +(\d+) +(\d+) .*?<(\d+)>\), (Comm.*), Length: (\d+)"
     printed = run("otf2-print", "-Werror", folder / "traces.otf2")
-    for end, own, time, peer, channel, size in re.findall(pattern, printed):
+    for end, own, when, peer, channel, size in re.findall(pattern, printed):
         pair = (own, peer) if end == "SEND" else (peer, own)
-        ends[end][pair, channel].append((int(time), int(size)))
+        ends[end][pair, channel].append((int(when), int(size)))
     return [
         (arrived - sent, size, got)
         for key, sends in ends["SEND"].items()
@@ -85,7 +86,7 @@ def test_a_known_pattern_is_exact_with_clocks_set_apart(cli, bed, built, tmp_pat
     assert traffic(summary) == expected
     assert [row["node"] for row in summary["ranks"]] == NODES
     assert len(found := flights(tmp_path / "out")) == 680
-    assert all(0 < time < 5e9 and sent == got for time, sent, got in found)
+    assert all(0 < flight < 5e9 and sent == got for flight, sent, got in found)
     assert summary["clock_shift_seconds"] <= 2 * summary["clock_error_seconds"] < 0.1
 
     events = json.loads((tmp_path / "out/perfetto.json").read_text())["traceEvents"]
@@ -119,7 +120,9 @@ def test_each_cause_is_told_from_the_others(cli, bed, built):
 
 def test_shares_stream_while_it_runs_and_reach_dynamics(cli, bed, built, tmp_path):
     follower = cli.start("history", "--follow", "--after", 0, "--json")
-    job = cli.start(*words(bed, 2, built("steps.cpp"), "steps=9999999", options=["--no-probe"]))
+    job = cli.start(
+        *words(bed, 2, built("steps.cpp"), "steps=9999999", options=["--no-probe", "--every", 0.2])
+    )
     rows = [json.loads(follower.stdout.readline()) for _ in range(40)]
     assert job.poll() is None
     assert {(row["node"], row["metric"].split(":")[1]) for row in rows} == {
@@ -149,14 +152,18 @@ def test_a_crash_leaves_a_trace_up_to_it(cli, bed, built, tmp_path):
 
 def test_a_slow_controller_costs_events_and_a_lost_one_nothing(cli, bed, built, tmp_path):
     def start():
-        options = "--buffer", "4K", "--no-probe", "--overwrite"
+        options = "--buffer", "1K", "--no-probe", "--overwrite"
         job = cli.start(
             *words(bed, 2, built("steps.cpp"), "steps=3000", "work=50000", options=options)
         )
         assert "begun\n" in job.stderr
         return job
 
-    summary = json.loads(start().communicate()[0])
+    job = start()
+    os.kill(agent := bed.agents("node1")[0], signal.SIGSTOP)
+    time.sleep(0.05)
+    os.kill(agent, signal.SIGCONT)
+    summary = json.loads(job.communicate()[0])
     assert summary["dropped"] > 0 and "dropped" in summary["notes"][0]
     gaps = run("otf2-print", "-Werror", tmp_path / "out/traces.otf2").count("Mode: OFF")
     kept = sum(row["events"] for row in summary["ranks"]) - gaps

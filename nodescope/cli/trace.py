@@ -184,7 +184,7 @@ def _record(
             raise NodescopeError("no node can be traced, so the job was not started.")
         said = {visit: (len(visit.notes), visit.error) for visit in visits}
         live, recording.time = Live(recording, name, recorder, every_s), time.time()
-        with collector.collecting():
+        with collector.collecting(live.report_every_s):
             argv = launcher.wrapped(tracer.wrapper(collector.folder))
             status = running.run(argv, 2 if as_json else None, live.tick)
         live.store()

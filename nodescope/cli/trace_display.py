@@ -13,7 +13,7 @@ from nodescope.scheduler.recorder import Recorder
 from nodescope.scheduler.tracing.profile import Profile, Stretch, holding_back
 from nodescope.scheduler.tracing.recording import Recording
 
-LEAST_EVERY_S = 0.5  # As often as nodes report.
+LEAST_EVERY_S, USUAL_EVERY_S = 0.2, 1.0
 SHOW_EVERY_S = (2, 60)  # Between these, a fifth of the time so far.
 ROWS_A_SECOND, INTERVALS = 40, 50  # So that a wide or long job does not flood the history.
 LIVE_RANKS = 16
@@ -29,10 +29,9 @@ class Live:
     ) -> None:
         self._recording, self._name, self._recorder = recording, name, recorder
         self._stored, self._shown = Profile(recording), Profile(recording)
-        self._writer, self._every_s = (
-            ShareWriter(recorder.history),
-            every_s and max(LEAST_EVERY_S, every_s),
-        )
+        self._writer = ShareWriter(recorder.history)
+        self._every_s = every_s and max(LEAST_EVERY_S, every_s)
+        self.report_every_s = min(self._every_s or USUAL_EVERY_S, USUAL_EVERY_S)
         self._show_at = every_s or SHOW_EVERY_S[0]
 
     def tick(self, elapsed_s: float) -> float:
@@ -44,7 +43,7 @@ class Live:
             self._show_at = elapsed_s + (self._every_s or usual_s)
         wide_s = 2 * self._recording.size / ROWS_A_SECOND
         return self._every_s or max(
-            LEAST_EVERY_S, wide_s, min(SHOW_EVERY_S[1], elapsed_s / INTERVALS)
+            USUAL_EVERY_S, wide_s, min(SHOW_EVERY_S[1], elapsed_s / INTERVALS)
         )
 
     def store(self) -> None:

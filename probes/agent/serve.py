@@ -12,13 +12,17 @@ from .wire import BEAT_S, HEADER, PATIENCE_S, READY, frame, to_json
 
 SIGKILL = 9
 CLOCK_MONOTONIC = 1
+BEAT = {"event": "beat"}
 
 at_exit: List[Callable[[], None]] = []
 _output = _thread.allocate_lock()
 _working: List[int] = []
+_spoke = 0.0
 
 
 def emit(message: Dict[str, Any], data: bytes = b"") -> None:
+    global _spoke
+    _spoke = time.monotonic() if message is not BEAT else 0
     _write(frame(to_json(message).encode(), data))
 
 
@@ -70,8 +74,8 @@ def _answer(request: Dict[str, Any]) -> None:
 def _beat() -> None:
     while True:
         time.sleep(BEAT_S)
-        if _working:
-            emit({"event": "beat"})
+        if _working and time.monotonic() > _spoke + 1.5 * BEAT_S:  # Any message will do as one.
+            emit(BEAT)
 
 
 def main() -> None:

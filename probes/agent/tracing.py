@@ -5,11 +5,12 @@ import fcntl
 import hashlib
 import mmap
 import os
+import select
 import shlex
 import shutil
 import tempfile
 import time
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List
 
 from .children import capture, start_guard
 from .files import read
@@ -21,7 +22,7 @@ FIELDS = (
     *("inside", "name", "starved_in_mpi"),
 )
 TAIL, HEADER_BYTES, EVENT_BYTES = 16, 256, 64
-CHUNK_EVENTS = 16384
+CHUNK_EVENTS, TEXT_BYTES = 16384, 1 << 23
 SAME_CLOCK_NS = 100_000
 BUILD_S = 120
 GUARD = 'read _; rm -rf -- "$1"'  # Outlives a killed agent.
@@ -57,27 +58,41 @@ class _Ring:
         alive = self._alive()  # First, so that a dead rank's last events are all here.
         state: Dict[str, Any] = dict(zip(FIELDS, self._words))
         state.update(event="rank", ring=number, alive=alive, shift=self._shift, now=clock())
-        text = os.pread(self._file, 1 << 24, self._text_at) if self._has_text() else b""
+        size = min(TEXT_BYTES, os.fstat(self._file).st_size - self._text_at)
+        text = os.pread(self._file, size, self._text_at) if size else b""
         text = text[: text.rfind(b"\n") + 1]
         self._text_at += len(text)
-        emit(state, text)
+        state["text"] = text.decode(errors="replace")
+        self._send(state, self._take(state["head"]))
         while self._words[TAIL] < state["head"]:
-            first = self._words[TAIL] % self._capacity
-            count = min(state["head"] - self._words[TAIL], self._capacity - first, CHUNK_EVENTS)
-            data = os.pread(self._file, count * EVENT_BYTES, HEADER_BYTES + first * EVENT_BYTES)
-            self._words[TAIL] += count
-            emit({"event": "events", "ring": number}, data)
+            self._send({"event": "events", "ring": number}, self._take(state["head"]))
 
-    def _has_text(self) -> bool:
-        return os.fstat(self._file).st_size > self._text_at
+    @staticmethod
+    def _send(message: Dict[str, Any], events: bytes) -> None:
+        """The first event whole, and then the bytes that vary, which are about a third."""
+        columns = (events[place::EVENT_BYTES] for place in range(EVENT_BYTES if events else 0))
+        # Always the first column, whose length tells how many there are.
+        varying = [
+            (place, c) for place, c in enumerate(columns) if not place or c != c[:1] * len(c)
+        ]
+        message["varying"] = [place for place, _ in varying]
+        emit(message, b"".join([events[:EVENT_BYTES], *(column for _, column in varying)]))
+
+    def _take(self, head: int) -> bytes:
+        first = self._words[TAIL] % self._capacity
+        count = min(head - self._words[TAIL], self._capacity - first, CHUNK_EVENTS)
+        data = os.pread(self._file, count * EVENT_BYTES, HEADER_BYTES + first * EVENT_BYTES)
+        self._words[TAIL] += count
+        return data
 
 
 _folder = ""
-_rings: List[_Ring] = []
+_bell = -1
+_stopping = False
 
 
 def _own_folder(folder: str) -> None:
-    global _folder
+    global _folder, _bell
     guard = start_guard(GUARD, folder)
 
     def remove() -> None:
@@ -85,7 +100,8 @@ def _own_folder(folder: str) -> None:
         guard.kill()
 
     at_exit.append(remove)
-    _folder = folder
+    os.mkfifo(folder + "/bell")
+    _folder, _bell = folder, os.open(folder + "/bell", os.O_RDWR | os.O_NONBLOCK)
 
 
 def _cache() -> str:
@@ -140,10 +156,25 @@ def prepare(folder: str, events: int, compilers: List[str], files: Dict[str, str
     return True
 
 
-def drain() -> Optional[str]:
-    """Send each rank's state and new events. Returns why some ranks are missing, if known."""
-    names = os.listdir(_folder)
-    _rings.extend(_Ring(f"{_folder}/{name}") for name in sorted(names) if name.endswith(".ring"))
-    for number, ring in enumerate(_rings):
-        ring.drain(number)
-    return "other-mpi" if "other-mpi" in names else None
+def stream(every_s: float) -> bool:
+    """Send each rank's state and events that often, and when one asks, until `stop`.
+
+    Returns whether some rank had another MPI than the tracer's.
+    """
+    rings: List[_Ring] = []
+    while True:
+        if select.select([_bell], [], [], every_s)[0]:
+            os.read(_bell, 1 << 16)
+        last, names = _stopping, os.listdir(_folder)
+        rings += [_Ring(f"{_folder}/{name}") for name in sorted(names) if name.endswith(".ring")]
+        for number, ring in enumerate(rings):
+            ring.drain(number)
+        if last:
+            return "other-mpi" in names
+
+
+def stop() -> None:
+    global _stopping
+    _stopping = True
+    with contextlib.suppress(BlockingIOError):
+        os.write(_bell, b"!")

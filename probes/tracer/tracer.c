@@ -18,6 +18,7 @@
 #define POLL_GAP_NS 2000        /* Fruitless polls that are closer than this are one wait, */
 #define POLL_LEAST_NS 20000     /* which gets an event if it lasts this long. */
 #define TURNS 16                /* Message counters for each peer and direction. */
+#define BELLS 8                 /* For each time round the ring. */
 #define BUCKETS 4096
 #define FEW 32
 
@@ -51,8 +52,8 @@ struct pending {
 };
 struct batch { MPI_Request *requests, few[FEW]; MPI_Status *statuses, *own, few_statuses[FEW]; };
 
-static int tracing, file, keyval, poll_name;
-static int64_t text_end, poll_from, lost_from, stat_time, stat_ns;
+static int tracing, file, bell, keyval, poll_name;
+static int64_t text_end, bell_at, poll_from, lost_from, stat_time, stat_ns;
 static uint32_t requests, (*turns)[2][TURNS];
 static struct comm world;
 static struct group *groups[BUCKETS];
@@ -88,6 +89,9 @@ static void define(const char *text) {
   text_end += written > 0 ? written : 0;
 }
 
+/* Wakes the agent. We hold the pipe's other end too, so this neither waits nor raises SIGPIPE. */
+static void ring_bell(void) { ssize_t ignored = write(bell, "", 1); }
+
 static void put(struct event event, int64_t enter, int64_t leave, int name) {
   int64_t head = ring->head, mask = ring->capacity - 1;
   if (head - __atomic_load_n(&ring->tail, __ATOMIC_ACQUIRE) >= mask) {
@@ -99,6 +103,7 @@ static void put(struct event event, int64_t enter, int64_t leave, int name) {
   event.enter = enter, event.leave = leave, event.name = name, lost_from = 0;
   ring->events[head & mask] = event;
   __atomic_store_n(&ring->head, head + 1, __ATOMIC_RELEASE);
+  if (head >= bell_at) bell_at = head + ring->capacity / BELLS, ring_bell();
 }
 
 static void part(struct call *call, struct event event) {
@@ -388,6 +393,8 @@ static void attach(int64_t enter, int name) {
     if (!i || epoch > ring->epoch) ring->epoch = epoch;
   }
   starved(ring->began = ring->last = now());
-  put((struct event){.kind = CALL}, enter, ring->began, name);
   tracing = !rename(draft, path);
+  snprintf(path, sizeof path, "%s/bell", folder);
+  bell = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
+  put((struct event){.kind = CALL}, enter, ring->began, name);
 }

@@ -1,10 +1,10 @@
 """Running the user's launcher, so that nothing that happens to us can stop the job."""
 
-import contextlib
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -37,10 +37,11 @@ def run(argv: Sequence[str], output: int | None, tick: Callable[[float], float])
     }
     before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
+        # A thread, since a wait with a timeout would poll.
+        (waiter := threading.Thread(target=process.wait, daemon=True)).start()
         began = time.monotonic()
-        while process.returncode is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(tick(time.monotonic() - began))
+        while waiter.is_alive():
+            waiter.join(tick(time.monotonic() - began))
     finally:
         process.wait()
         for number, handler in before.items():
