@@ -1,6 +1,7 @@
 """Watching many nodes: storing what the stations find, judging it, and raising alerts."""
 
 import contextlib
+import ctypes
 import gc
 import queue
 import threading
@@ -45,6 +46,13 @@ class Alerting:
     receivers: Sequence[Receiver]
     verdicts: Collection[str]  # Those that count as trouble.
     hold_s: float
+
+
+def _give_back_memory() -> None:
+    gc.collect()  # Lost connections are cycles, which the command line collects too rarely.
+    # glibc keeps what was freed in an arena for each of many threads, unless it is asked.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Watcher:
@@ -199,7 +207,7 @@ class Watcher:
             self._stale.clear()
             with self._tolerant():
                 self._judge()
-            gc.collect()  # Lost connections are cycles, which the command line collects too rarely.
+            _give_back_memory()
             self._stop.wait(max(1, (time.monotonic() - began) / JUDGING_SHARE))
             if began > tidied + TIDY_EVERY_S and not self._stop.is_set():
                 with self._tolerant():
