@@ -87,6 +87,8 @@ class Load:
 
     def _counted_share(self, threads: int, ours: float = 0, others: float = 0) -> float:
         demand = max(0.0, self.demand + ours + others)
+        if not self.quota and demand + threads <= (self.physical or self.cpus):
+            return 1.0
         # What the job's own threads cost each other as siblings is in the probes already.
         share = self._each_of(demand + threads) / self._each_of(min(threads, self.cpus))
         if self.quota:

@@ -14,11 +14,11 @@ MAX_NODES = 100_000
 _NAME = re.compile(
     r"(?:\w[\w.@-]*@)?(?:\w[\w.-]*|[\da-fA-F]*:[\da-fA-F.]*:[\da-fA-F:.]*)", re.ASCII
 )
+_BARE_NUMBER = re.compile(r"\d+(\.\d+){0,2}")  # ssh would take it as an address.
 
 
 def is_name(text: str) -> bool:
-    bare_number = re.fullmatch(r"\d+(\.\d+){0,2}", text)  # ssh would take it as an address.
-    return len(text) <= 255 and bool(_NAME.fullmatch(text)) and not bare_number
+    return len(text) <= 255 and bool(_NAME.fullmatch(text)) and not _BARE_NUMBER.fullmatch(text)
 
 
 def check_name(name: str) -> str:

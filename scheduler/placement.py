@@ -24,7 +24,7 @@ from nodescope.scheduler.needs import Needs, free_gpus
 from nodescope.scheduler.profiles import DEFAULT_PROFILE, PROFILES
 from nodescope.scheduler.ranking import Candidate, Ranked, order
 from nodescope.scheduler.recorder import Recorder
-from nodescope.scheduler.speeds import STALE_S, Speed, speed_of
+from nodescope.scheduler.speeds import STALE_S, Speed, speeds_of
 from nodescope.scheduler.traffic import Traffic
 
 if TYPE_CHECKING:
@@ -206,8 +206,7 @@ class Placement:
                 time.time() - STALE_S if self._fleet else 0, _hardware_since(changes.get(node, []))
             )
             known = [*states.get(node, []), *self._unstored(visit)]
-            speeds = {p: speed_of(known, p, self._needs.cores, since) for p in self._wanted}
-            found[visit] = {probe: speed for probe, speed in speeds.items() if speed}
+            found[visit] = speeds_of(known, self._wanted, self._needs.cores, since)
         return found
 
     def _unstored(self, visit: Visit) -> list[Latest]:

@@ -46,16 +46,14 @@ def _speed(state: Latest, since: float) -> Speed:
     return Speed(rate, state.quiet_time or 0 if quiet else state.time, quiet, state.swings)
 
 
+def _is_usable(state: Latest, since: float) -> bool:
+    key, probe = state.key, PROBES[state.key.probe]
+    current = key.kernel_version == probe.version and state.time >= since
+    return current and (key.scope in WHOLE_NODE or probe.waits)
+
+
 def _usable(states: Iterable[Latest], name: str, since: float) -> list[Latest]:
-    probe = PROBES[name]
-    usable = [
-        state
-        for state in states
-        if state.key.probe == name
-        and state.key.kernel_version == probe.version
-        and state.time >= since
-        and (state.key.scope in WHOLE_NODE or probe.waits)
-    ]
+    usable = [state for state in states if state.key.probe == name and _is_usable(state, since)]
     return sorted(usable, key=lambda state: state.time) if len(usable) > 1 else usable
 
 
@@ -85,3 +83,19 @@ def speed_of(states: Iterable[Latest], name: str, threads: int, since: float) ->
     return Speed(
         min(threads * one.rate, many.rate), min(one.time, many.time), many.quiet, many.swings
     )
+
+
+def speeds_of(
+    states: Sequence[Latest], names: Sequence[str], threads: int, since: float
+) -> dict[str, Speed]:
+    """Of those probes that have one. Most have a single series, which needs no choosing."""
+    by_probe: dict[str, list[Latest]] = {name: [] for name in names}
+    for state in states:
+        if state.key.probe in by_probe and _is_usable(state, since):
+            by_probe[state.key.probe].append(state)
+    found = {}
+    for name, own in by_probe.items():
+        plain = len(own) == 1 and own[0].key.threads == threads == 1
+        if speed := _speed(own[0], since) if plain else speed_of(own, name, threads, since):
+            found[name] = speed
+    return found

@@ -98,7 +98,7 @@ def main_names(history: History) -> dict[str, str]:
     query = sa.select(aliases.c.name, nodes.c.name).join(nodes)
     with history.reading() as connection:
         rows = connection.execute(query.where(aliases.c.cluster == history.cluster))
-        return {alias: name for alias, name in rows}
+        return dict(rows.cursor.fetchall())  # The driver's own tuples are quicker.
 
 
 def fact_changes(

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from nodescope.scheduler.tracing.launcher import Launcher
 
 BUFFER_BYTES = (1 << 10, 1 << 30)
+MANY_EVENTS = 300_000  # These take some seconds to merge.
 NOTHING_TRACED = (
     "no rank was traced. The program may not have reached MPI_Init, may be linked statically or "
     "be Fortran under Open MPI, or may have run on nodes that -w should name"
@@ -195,6 +196,8 @@ def _record(
             for note in recording.notes or [NOTHING_TRACED]:
                 output.warn(f"nodescope: {note}.")
             raise typer.Exit(status)
+        if (events := sum(rank.events for rank in recording.traced)) > MANY_EVENTS:
+            output.warn(f"nodescope: merging {events:,} events. Ctrl-C would discard them.")
         with contextlib.nullcontext() if choices.no_probe else output.progress() as progress:
             evidence = NodeEvidence(fleet, visits, recorder, progress)
             merged = folder.merge(recording, name)

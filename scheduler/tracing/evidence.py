@@ -11,8 +11,8 @@ from nodescope.probes.catalogue import PROBES
 from nodescope.scheduler import teams
 from nodescope.scheduler.fleet import Fleet, Progress, Visit, in_parallel
 from nodescope.scheduler.recorder import Recorder
-from nodescope.scheduler.speeds import STALE_S, speed_of
-from nodescope.scheduler.tracing.verdict import Rates
+from nodescope.scheduler.speeds import STALE_S, speeds_of
+from nodescope.scheduler.tracing.findings import Rates
 
 FRESH_S = 600  # A node may have slowed since any older probe.
 PROBE_S = 0.2
@@ -61,8 +61,10 @@ class NodeEvidence:
             states, main = latest_states(history, SPEED_PROBES, single=True), main_names(history)
             for node in nodes:
                 own = states.get(main.get(node, node), [])
-                speeds = [speed_of(own, probe, 1, self._since) for probe in SPEED_PROBES]
-                if len(rates := [s.rate for s in speeds if s and s.rate]) == len(speeds):
+                speeds = speeds_of(own, SPEED_PROBES, 1, self._since).values()
+                if len(rates := [speed.rate for speed in speeds if speed.rate]) == len(
+                    SPEED_PROBES
+                ):
                     found[node] = statistics.geometric_mean(rates)
         return found
 

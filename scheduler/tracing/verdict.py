@@ -2,40 +2,19 @@
 
 import math
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 from nodescope.analysis.stragglers import LEAST_LOSS, LEAST_RATIO, Effort, Lag, find_lag
-from nodescope.inventory.load import Load
 from nodescope.inventory.units import format_brief, format_number, plural
-from nodescope.scheduler.teams import link_seconds
+from nodescope.scheduler.tracing.findings import Evidence, Finding
+from nodescope.scheduler.tracing.slow_links import slow_link
 
 CLEARLY_MORE = 1.3  # Times the work. Ranks that share cores are stretched unevenly by as much.
 MOSTLY_TALK = 0.15  # The share of a job's time in transfers, from which links are looked into.
 WORTH_PROBING_S = 0.3  # Less than that may be only the making of connections.
-SLOW_LINK = 2.5  # Times slower than the best.
-PEERS_PROBED, LINK_ENDS_PROBED = 2, 6
-
-Rates = Mapping[str, Mapping[tuple[str, str], float]]  # By probe, and pair. Higher is better.
-
-
-class Evidence(Protocol):
-    """What can be learned of the nodes. Each answer may cost a few seconds of probing."""
-
-    def load(self, node: str) -> Load | None: ...
-    def speeds(self, nodes: Sequence[str]) -> Mapping[str, float]: ...
-    def links(self, nodes: Sequence[str]) -> Rates: ...
-    def line_rate(self, node: str) -> float | None: ...  # In GB/s.
-
-
-@dataclass(frozen=True)
-class Finding:
-    node: str
-    rank: int | None
-    cause: str
-    reason: str
+PEERS_PROBED = 2
 
 
 def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
@@ -51,24 +30,24 @@ def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
     ]
     lag = find_lag(efforts, seconds)
     transfer_s = max(row["transfer_seconds"] for row in rows)
-    talkative = transfer_s > MOSTLY_TALK * seconds
-    found = None
+    talkative, found = transfer_s > MOSTLY_TALK * seconds, None
     if evidence and known and not lag:
         found = _held_up_in_mpi(efforts, seconds, evidence)
-    # A node that lacks CPU time is slow at moving data too, so its links are not suspected.
-    hindered = found or (
-        lag
-        and evidence
+    elif (
+        evidence
+        and lag
         and lag.stretch > lag.effort
         and _hindrance(lag.who.node, efforts, evidence)
-    )
+    ):
+        found = _explain(lag, efforts, evidence)
+    # Only now, since a node that lacks CPU time is slow at moving data too.
     if (
         evidence
+        and not found
         and talkative
-        and not hindered
         and transfer_s > max(WORTH_PROBING_S, lag.excess_s if lag else 0)
     ):
-        found = _slow_link(summary, evidence)
+        found = slow_link(summary, evidence)
     if lag and not found:
         found = _explain(lag, efforts, evidence)
     if found:
@@ -154,48 +133,3 @@ def _held_up_in_mpi(
     return Finding(
         who.node, who.rank, found[0], f"{who.node} holds the job back: {found[1]}. {waited}"
     )
-
-
-def _slow_link(summary: Mapping[str, Any], evidence: Evidence) -> Finding | None:
-    rows = sorted(summary["ranks"], key=lambda row: -row["transfer_seconds"])
-    home, nodes = {r["rank"]: r["node"] for r in rows}, [*dict.fromkeys(r["node"] for r in rows)]
-    if len(nodes) < 2:
-        return None
-    talk: dict[str, list[float]] = defaultdict(lambda: [0, 0])  # Messages and bytes, by node.
-    crossing = [
-        (node, flow["messages"] / 2, flow["bytes"] / 2)
-        for flow in summary["traffic"]
-        if home[flow["from"]] != home.get(flow["to"], home[flow["from"]])
-        for node in (home[flow["from"]], home[flow["to"]])
-    ]
-    crossing += [(r["node"], r["collectives"], r["collective_bytes"]) for r in rows]
-    for node, messages, size in crossing:
-        talk[node][0] += messages
-        talk[node][1] += size
-    probed = [*dict.fromkeys(nodes[: LINK_ENDS_PROBED - 2] + nodes[-2:])]
-    worst: tuple[float, Finding | None] = (LEAST_LOSS * summary["seconds"], None)
-    for probe, rates in evidence.links(probed).items():
-        own = {pair: rate for pair, rate in rates.items() if {*pair} <= {*nodes} and rate}
-        if not own:
-            continue
-        (ends, rate), best = min(own.items(), key=lambda item: item[1]), max(rates.values())
-        if probe == "net-bandwidth" and all({*pair} == {*ends} for pair in rates):
-            best = max(best, min(evidence.line_rate(end) or 0 for end in ends))
-        # The end whose other links are slow too is at fault.
-        usual = {end: max(r for pair, r in rates.items() if end in pair) for end in ends}
-        node, other = sorted(ends, key=usual.__getitem__)
-        lost_s = link_seconds(probe, rate, *talk[node]) * (1 - rate / best)
-        if best >= SLOW_LINK * rate and lost_s > worst[0]:
-            alone = usual[other] >= SLOW_LINK * usual[node]
-            link = (
-                f"{node} holds the job back: its link is slow"
-                if alone
-                else f"The link between {node} and {other} holds the job back: it is slow"
-            )
-            figures = (
-                format_number(r if probe == "net-bandwidth" else 1 / r) for r in (rate, best)
-            )
-            unit = "GB/s" if probe == "net-bandwidth" else "us"
-            reason = f"{link}, with a {probe} of {next(figures)} {unit} against {next(figures)}."
-            worst = lost_s, Finding(node, None, "slow-link", reason)
-    return worst[1]
