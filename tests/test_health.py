@@ -182,6 +182,9 @@ def test_what_could_not_be_measured_is_unknown_and_not_degraded(story):
 def test_quotas_and_the_hypervisor_limit(story):
     story.measure_all()
     story.see("n1", quota=2)
+    for steal in (0, 0, 0, 0, 0.4, 0.4):
+        story.see("n2", steal=steal)
+        assert story.unwell() == {"n1": "limited"}
     story.see("n2", steal=0.4)
     assert story.unwell() == {"n1": "limited", "n2": "limited"}
     accept(story.history, story.report(), ["n1"], None)

@@ -1,5 +1,6 @@
 """What verdicts need besides measurements: looks, failures and accepted levels."""
 
+import statistics
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,12 +11,15 @@ from nodescope.inventory.history.database import History
 from nodescope.inventory.history.nodes import node_ids
 from nodescope.inventory.history.schema import acceptances, failures, loads, nodes
 
+LIMITING_STEAL = 0.15
+STEAL_LOOKS = 5  # A look is a tenth of a second, and a hypervisor takes time in fits.
+
 
 @dataclass(frozen=True)
 class Look:
     time: float
     busy: float
-    steal: float
+    steal: float  # If limiting, no more than the median of the last looks.
     cpus_allowed: int
     quota: float | None
 
@@ -50,14 +54,19 @@ def read_conditions(history: History, until: float) -> dict[str, Condition]:
         acceptances
     )
     accepted = accepted.where(ours, chosen, acceptances.c.series_id.is_not(None))
+    steals = sa.select(loads.c.steal).join(nodes).where(ours, loads.c.time <= until)
+    steals = steals.order_by(loads.c.time.desc()).limit(STEAL_LOOKS)
     with history.reading() as connection:
         found = {
             name: Condition() for name in connection.scalars(sa.select(nodes.c.name).where(ours))
         }
-        for name, *row in connection.execute(
+        for name, moment, busy, steal, cpus, quota in connection.execute(
             last(loads, "time", "busy", "steal", "cpus_allowed", "quota")
-        ):
-            found[name].look = Look(*row)
+        ).all():
+            if steal >= LIMITING_STEAL:
+                recent = connection.scalars(steals.where(nodes.c.name == name))
+                steal = min(steal, statistics.median_low(recent))
+            found[name].look = Look(moment, busy, steal, cpus, quota)
         for name, moment, error in connection.execute(last(failures, "time", "error")):
             found[name].failure = (moment, error)
         limited = [name for name, known in found.items() if known.look and known.look.quota]

@@ -14,6 +14,7 @@ from nodescope.analysis.screening import might_have_fallen
 from nodescope.inventory.errors import InputError
 from nodescope.inventory.history.bursts import stored_time_kinds
 from nodescope.inventory.history.conditions import (
+    LIMITING_STEAL,
     Condition,
     read_conditions,
     store_degradations,
@@ -39,7 +40,6 @@ from nodescope.scheduler.health.findings import (
 from nodescope.scheduler.speeds import STALE_S
 
 FALSE_ALARM_RATE = 0.01  # For the whole cluster, shared out among its series.
-LIMITING_STEAL = 0.15
 
 
 class Verdict(StrEnum):
