@@ -182,8 +182,8 @@ def test_what_could_not_be_measured_is_unknown_and_not_degraded(story):
 def test_quotas_and_the_hypervisor_limit(story):
     story.measure_all()
     story.see("n1", quota=2)
-    for steal in (0, 0, 0, 0, 0.4, 0.4):
-        story.see("n2", steal=steal)
+    for hour, steal in enumerate((0, 0, 0, 0, 0.4, 0.4), HOURS - 7):
+        story.see("n2", hour, steal=steal)
         assert story.unwell() == {"n1": "limited"}
     story.see("n2", steal=0.4)
     assert story.unwell() == {"n1": "limited", "n2": "limited"}

@@ -238,9 +238,10 @@ class Cluster:
     def files(self, node):
         """All that is in the node's HOME, TMPDIR and /dev/shm, by the paths that it sees."""
         return sorted(
-            str(inside / path.relative_to(outside))
+            str(inside / Path(parent, name).relative_to(outside))
             for inside, outside in self._folders(node).items()
-            for path in outside.rglob("*")
+            for parent, folders, files in os.walk(outside)  # rglob fails if a folder vanishes.
+            for name in folders + files
         )
 
     def throttle(self, node, percent):
