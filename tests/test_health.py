@@ -84,6 +84,21 @@ def test_a_fall_has_its_onset_size_and_coinciding_change(story, cli):
     assert {node["verdict"] for node in before} == {"healthy"}
 
 
+def test_a_count_may_rise_from_zero_and_a_time_may_glitch_to_it(cli, tmp_path):
+    series = {
+        "early": [0] * 12 + [5] * 28,
+        "late": [0] * 30 + [5] * 10,
+        "never": [0] * 40,
+        "mended": [5] * 20 + [0] * 20,
+        "glitch": [0] + [5] * 39,
+    }
+    rows = (f"{t},{node},error_s,{v}" for node, own in series.items() for t, v in enumerate(own))
+    (tmp_path / "errors.csv").write_text("\n".join(["time,node,metric,value", *rows]))
+    cli("import", "errors.csv")
+    nodes = cli("health", "--json").json["nodes"]
+    assert {n["node"] for n in nodes if n["verdict"] == "degraded"} == {"early", "late"}
+
+
 def test_a_drift_is_not_absorbed_and_a_recovery_clears(story):
     story.measure_all(n1=lambda hour: 1 - 0.004 * hour, n2=falls(15, until=28))
     assert story.unwell() == {"n1": "degraded"}

@@ -15,6 +15,7 @@ from nodescope.inventory.records import SAMPLE, Moment, Reason, SeriesKey
 
 Floats = NDArray[np.float64]
 SERIES_AT_ONCE = 500
+GLITCHES = 0.05  # The most of a series of times that may be zero by mistake.
 LEAST_PERCENT = 1.0
 NAMES = ("time", "capacity", "delivered", "busy", "quiet", "extra")
 ENTRY_TYPE = np.dtype([*zip(NAMES, ["<f8"] * 4 + ["?"] * 2, strict=True)])  # As packs.ENTRY.
@@ -45,8 +46,12 @@ class Trace:
             return np.maximum(values if self.higher_is_better else 100 - values, LEAST_PERCENT)
         if values.min() > 0:
             return values if self.higher_is_better else 1 / values
-        middle = np.median(values)
-        if middle < 0 or (middle == 0 and not self.higher_is_better):  # Shares need another zero.
+        if self.higher_is_better:
+            signed = np.median(values) < 0
+        else:  # Such as a count of errors, where zero is usual and not a glitch.
+            signed = np.count_nonzero(values <= 0) > max(2, GLITCHES * len(values))
+            signed |= values.max() <= 0
+        if signed:  # Shares need another zero.
             values = values - values.min() + (np.abs(values).mean() or 1)
         if self.higher_is_better:
             return values
