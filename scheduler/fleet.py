@@ -17,6 +17,7 @@ from nodescope.inventory.records import Burst, Sighting
 from nodescope.inventory.transports import Access, Connector
 from nodescope.probes.bootstrap import payload
 from nodescope.probes.client import Agent, Refused
+from nodescope.scheduler.threads import Threads
 
 FANOUT = 256
 BEAT_EVERY_S = 2
@@ -190,9 +191,8 @@ def in_parallel(
     meanwhile: Callable[[], object] = lambda: None,
     most: int = FANOUT,
 ) -> None:
-    """Daemon threads, and not an executor, so that Ctrl-C never waits for a node."""
     waiting: queue.SimpleQueue[Item] = queue.SimpleQueue()
-    bugs: list[BaseException] = []
+    threads = Threads()
     for item in items:
         waiting.put(item)
 
@@ -202,16 +202,8 @@ def in_parallel(
                 item = waiting.get_nowait()
             except queue.Empty:
                 return
-            try:
-                work(item)
-            except BaseException as error:
-                bugs.append(error)
+            threads.guarded(work, item)
 
-    threads = [threading.Thread(target=drain, daemon=True) for _ in items[:most]]
-    for thread in threads:
-        thread.start()
+    started = [threads.start(drain) for _ in items[:most]]
     meanwhile()
-    for thread in threads:
-        thread.join()
-    if bugs:
-        raise bugs[0]
+    threads.finish(*started)

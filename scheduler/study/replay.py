@@ -6,7 +6,7 @@ import statistics
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nodescope.inventory.errors import NodeError
@@ -18,6 +18,7 @@ from nodescope.scheduler.study.policies import BLIND, POLICIES, Choice, Node, Qu
 from nodescope.scheduler.study.preparation import Knowledge, alive
 from nodescope.scheduler.study.scenario import Job, Scenario, Spell
 from nodescope.scheduler.study.station import Station, run_job
+from nodescope.scheduler.threads import Threads
 
 MIN_SPELL_S = 0.02  # Starting a process would take most of a shorter one.
 WATCH_S = 0.2
@@ -63,7 +64,7 @@ class Replay:
             threading.Lock(),
         )
         self._placed: dict[str, list[Placed]] = defaultdict(list)
-        self._bugs: list[BaseException] = []
+        self._threads = Threads()
         self._start = time.monotonic()
 
     @property
@@ -72,14 +73,14 @@ class Replay:
 
     @property
     def _spoilt(self) -> bool:
-        return bool(self._bugs) or any(station.error for station in self._stations.values())
+        return bool(self._threads.bugs) or any(station.error for station in self._stations.values())
 
     def play(self, seed: int, policy: str | None) -> Run | None:
         """None if a node was lost, since the run then matches no other."""
         scenario, stations = self._scenario, list(self._stations.values())
         run = Run(seed, policy, list(self._stations), sum(s.load.cores for s in stations))
         owned = stations if scenario.owners else []
-        owners = [self._thread(self._own, station, run) for station in owned]
+        owners = [self._threads.start(self._own, station, run) for station in owned]
         for job in self._dispatch(run, policy) if policy else []:
             while job.is_alive() and not self._spoilt:
                 job.join(WATCH_S)
@@ -88,22 +89,8 @@ class Replay:
         run.length_s = self._clock_s
         self._over.set()
         in_parallel(lambda station: station.stop(self._label), stations)
-        for owner in owners:
-            owner.join()
-        if self._bugs:
-            raise self._bugs[0]
+        self._threads.finish(*owners)
         return None if self._spoilt else run
-
-    def _thread(self, work: Callable[..., None], *arguments: object) -> threading.Thread:
-        def guarded() -> None:
-            try:
-                work(*arguments)
-            except BaseException as error:
-                self._bugs.append(error)
-
-        thread = threading.Thread(target=guarded, daemon=True)
-        thread.start()
-        return thread
 
     def _wait_until(self, moment_s: float) -> bool:
         """False if the run ends first."""
@@ -146,7 +133,7 @@ class Replay:
             dealt += ranks
             unseen.update(choice.names)
             run.jobs.append(Finished(job, choice.names, self._clock_s - job.arrival_s))
-            threads.append(self._thread(self._work, run.jobs[-1], choice, rounds))
+            threads.append(self._threads.start(self._work, run.jobs[-1], choice, rounds))
         return threads
 
     def _work(self, entry: Finished, choice: Choice, rounds: int) -> None:

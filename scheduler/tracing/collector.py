@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-import threading
 from collections.abc import Iterator, Sequence
 
 from nodescope.inventory.errors import NodeError
@@ -10,6 +9,7 @@ from nodescope.probes import tracer
 from nodescope.probes.agent.tracing import BUILD_S
 from nodescope.probes.client import Refused
 from nodescope.scheduler.fleet import Fleet, Visit, in_parallel
+from nodescope.scheduler.threads import Threads
 from nodescope.scheduler.tracing.monitor import PINGS, Monitor
 from nodescope.scheduler.tracing.recording import Recording
 
@@ -44,24 +44,12 @@ class Collector:
 
     @contextlib.contextmanager
     def collecting(self, every_s: float) -> Iterator[None]:
-        bugs = []
-
-        def follow(monitor: Monitor) -> None:
-            try:
-                monitor.follow(every_s)
-            except BaseException as error:
-                bugs.append(error)
-
-        threads = [threading.Thread(target=follow, args=[m], daemon=True) for m in self._monitors]
-        for thread in threads:
-            thread.start()
+        threads = Threads()
+        listeners = [threads.start(monitor.follow, every_s) for monitor in self._monitors]
         try:
             yield
         finally:
             for monitor in self._monitors:
                 with contextlib.suppress(NodeError):  # Its own thread tells of that.
                     monitor.visit.agent.tell("tracing.stop")
-        for thread in threads:
-            thread.join()
-        if bugs:
-            raise bugs[0]
+        threads.finish(*listeners)

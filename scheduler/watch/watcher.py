@@ -26,6 +26,7 @@ from nodescope.scheduler.fleet import Fleet
 from nodescope.scheduler.health import verdicts, wording
 from nodescope.scheduler.links import DEFAULT_ROUNDS, pair_rounds
 from nodescope.scheduler.recorder import swings
+from nodescope.scheduler.threads import Threads
 from nodescope.scheduler.watch.alarms import Alarm, alert
 from nodescope.scheduler.watch.receivers import Receiver
 from nodescope.scheduler.watch.station import News, Settings, Station
@@ -79,15 +80,15 @@ class Watcher:
         self._unstored: deque[News] = deque(maxlen=MAX_UNSTORED)
         self._stale, self._guard = threading.Event(), threading.Lock()
         self._alerts = 0
-        self._bugs: list[BaseException] = []
+        self._threads = Threads(self._stop.set)
         self.outage: HistoryError | None = None
 
     def run(self, until: float, each_tick: Callable[[], None]) -> None:
         """Until that time on the monotonic clock, `stopping`, or the end of a single round."""
         lease = Lease(self._history, [station.name for station in self.stations])
         self._restore(lease.take())
-        threads = [self._thread(station.run) for station in self.stations]
-        judge = None if self._settings.once else self._thread(self._keep_judging)
+        threads = [self._threads.start(station.run) for station in self.stations]
+        judge = None if self._settings.once else self._threads.start(self._keep_judging)
         saved, said_before = 0.0, None
         try:
             while time.monotonic() < until and any(thread.is_alive() for thread in threads):
@@ -118,19 +119,7 @@ class Watcher:
                 receiver.close(LAST_DELIVERY_S * (4 if self._settings.once else 1))
             with self._tolerant():
                 self._save(lease, release=True)
-        if self._bugs:
-            raise self._bugs[0]
-
-    def _thread(self, work: Callable[[], None]) -> threading.Thread:
-        def guarded() -> None:
-            try:
-                work()
-            except BaseException as error:
-                self._bugs.append(error)
-                self._stop.set()
-
-        (thread := threading.Thread(target=guarded, daemon=True)).start()
-        return thread
+        self._threads.finish()
 
     @contextlib.contextmanager
     def _tolerant(self) -> Iterator[None]:
