@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 LEAST_LOSS = 0.05  # Of the job's time.
 LEAST_RATIO = 1.15  # Of computing times. Like nodes differ by nearly this much from run to run.
+COORDINATING = 0.2  # Of the next least work. Such a rank hands work out, and is no yardstick.
 TINY_S = 1e-9
 
 
@@ -35,10 +36,17 @@ class Lag:
     mates_keep_up: bool  # Other ranks on its node run no longer than usual.
 
 
+def _workers(ranks: Sequence[Effort]) -> Sequence[Effort]:
+    least, *rest = sorted(ranks, key=lambda r: r.running_s)
+    idle = least.running_s < COORDINATING * rest[0].running_s
+    return [r for r in ranks if r is not least] if idle and len(rest) > 1 else ranks
+
+
 def find_lag(ranks: Sequence[Effort], seconds: float) -> Lag | None:
     """None if no rank stands out."""
     if len(ranks) < 2:
         return None
+    ranks = _workers(ranks)
     who = max(ranks, key=lambda r: r.compute_s if r.caused_s is None else r.caused_s)
     mates = [r for r in ranks if r.node == who.node and r is not who]
     peers = [r for r in ranks if r.node != who.node] or mates

@@ -57,10 +57,13 @@ def flights(folder):
     ]
 
 
+def shared(bed, node):
+    return [path for path in bed.files(node) if path.startswith("/dev/shm/nodescope")]
+
+
 def assert_nothing_of_ours(bed):
     def ours(node):
-        shared = [path for path in bed.files(node) if path.startswith("/dev/shm/nodescope")]
-        return shared or bed.pids(node, "nodescope-")
+        return shared(bed, node) or bed.pids(node, "nodescope-")
 
     wait_until(lambda: not any(map(ours, NODES)), "the nodes to be left")
 
@@ -78,20 +81,21 @@ def test_a_known_pattern_is_exact_with_clocks_set_apart(cli, bed, built, tmp_pat
     expected = defaultdict(lambda: (0, 0))
     for rank in range(4):
         for peer, more in (
-            ((rank + 1) % 4, (167, 1_016_091)),
+            ((rank + 1) % 4, (169, 1_016_094)),
             (rank ^ 2, (2, 30)),
             (rank ^ 1, (1, 13)),
         ):
             expected[rank, peer] = tuple(map(sum, zip(expected[rank, peer], more, strict=True)))
     assert traffic(summary) == expected
     assert [row["node"] for row in summary["ranks"]] == NODES
-    assert len(found := flights(tmp_path / "out")) == 680
+    assert [row["collective_bytes"] for row in summary["ranks"]] == [136, 112, 112, 112]
+    assert len(found := flights(tmp_path / "out")) == 688
     assert all(0 < flight < 5e9 and sent == got for flight, sent, got in found)
     assert summary["clock_shift_seconds"] <= 2 * summary["clock_error_seconds"] < 0.1
 
     events = json.loads((tmp_path / "out/perfetto.json").read_text())["traceEvents"]
     starts, ends = ({e["id"]: e["ts"] for e in events if e["ph"] == phase} for phase in "sf")
-    assert len(starts) == 680 and all(starts[key] <= ends[key] for key in starts)
+    assert len(starts) == 688 and all(starts[key] <= ends[key] for key in starts)
     assert traffic(cli("trace", "--json", "out/traces.otf2").json) == expected
     assert cli("trace", "--json", "out").json == summary
     assert_nothing_of_ours(bed)
@@ -116,6 +120,27 @@ def test_each_cause_is_told_from_the_others(cli, bed, built):
         "best", "-F", bed.ssh_config, "-w", "node[1-3]", "-n", 2, "--workload", "steps-openmpi"
     )
     assert (sorted(chosen.stdout.split()), "no finished" in chosen.stderr) == (NODES[1:3], False)
+
+
+@pytest.mark.quiet
+@pytest.mark.parametrize("manner", [(), ("asleep",)])
+def test_polling_is_waiting(cli, bed, built, manner):
+    summary = cli(*words(bed, 2, built("polling.c"), *manner, options=["--no-probe"])).json
+    sender, poller = summary["ranks"]
+    assert poller["compute_seconds"] < 0.3 < sender["caused"]["late_sender"]
+    assert summary["straggler"]["rank"] == 0
+
+
+def test_nothing_is_left_if_agents_and_their_guards_are_killed(cli, bed, built):
+    job = cli.start(*words(bed, 2, built("steps.cpp"), "steps=9999999", options=["--no-probe"]))
+    assert "begun\n" in job.stderr
+    wait_until(lambda: not any(shared(bed, node) for node in NODES), "the ranks' folders to go")
+    for node in NODES[:2]:
+        for pid in (*bed.pids(node, "nodescope-guard"), *bed.agents(node)):
+            os.kill(pid, signal.SIGKILL)
+    os.killpg(job.pid, signal.SIGINT)
+    job.communicate()
+    assert_nothing_of_ours(bed)
 
 
 def test_shares_stream_while_it_runs_and_reach_dynamics(cli, bed, built, tmp_path):

@@ -73,6 +73,7 @@ def summary(computes, starved=(0, 0, 0), flows=()):
     ranks = [
         {"rank": rank, "node": "abcd"[rank], "compute_seconds": own, "starved_seconds": queued}
         | {"caused_seconds": own - min(computes), "transfer_seconds": 0}
+        | {"mpi_seconds": max(computes) - own}
         | {"collectives": 0, "collective_bytes": 0}
         for rank, (own, queued) in enumerate(zip(computes, starved, strict=True))
     ]
@@ -102,6 +103,31 @@ def test_the_cause_follows_the_evidence(starved, speed, look, cause):
 
     judge(found := summary((2, 2, 6), (0, 0, starved)), Evidence())
     assert found["straggler"] == {"node": "c", "rank": 2, "cause": cause}
+
+
+def test_a_coordinator_is_no_yardstick():
+    judge(found := summary((0.01, 2, 2.1)), None)
+    assert found["straggler"] is None
+    judge(found := summary((0.01, 2, 4)), None)
+    assert "2 s longer" in found["verdict"]
+
+
+def test_ranks_that_were_lost_are_no_yardstick():
+    found = summary((4, 20, 20))
+    found["ranks"][0]["mpi_seconds"] = 0
+    judge(found, None)
+    assert found["straggler"] is None and "Ranks on a ended early" in found["verdict"]
+
+
+def test_a_moment_is_too_short_to_judge():
+    judge(found := summary((0.01, 0.01, 0.05)), None)
+    assert found["straggler"] is None and "too short" in found["verdict"]
+
+
+def test_a_damaged_summary_gets_one_line(cli, tmp_path):
+    (tmp_path / "summary.json").write_text('{"format": 1}')
+    done = cli("trace", ".")
+    assert (done.returncode, done.stderr.count("\n"), "ranks" in done.stderr) == (2, 1, True)
 
 
 def test_traffic_decides_between_fast_nodes_and_fast_links():

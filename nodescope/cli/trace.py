@@ -27,7 +27,7 @@ BUFFER_BYTES = (1 << 10, 1 << 30)
 MANY_EVENTS = 300_000  # These take some seconds to merge.
 NOTHING_TRACED = (
     "no rank was traced. The program may not have reached MPI_Init, may be linked statically or "
-    "be Fortran under Open MPI, or may have run on nodes that -w should name"
+    "be Fortran under Open MPI or with mpi_f08, or may have run on nodes that -w should name"
 )
 
 

@@ -25,7 +25,8 @@ TAIL, HEADER_BYTES, EVENT_BYTES = 16, 256, 64
 CHUNK_EVENTS, TEXT_BYTES = 16384, 1 << 23
 SAME_CLOCK_NS = 100_000
 BUILD_S = 120
-GUARD = 'read _; rm -rf -- "$1"'  # Outlives a killed agent.
+# Outlives a killed agent, and the signal that Slurm sends to a whole step.
+GUARD = 'trap "" TERM INT HUP; read _; rm -rf -- "$1"'
 ENV = """export NODESCOPE_TRACED={folder} NODESCOPE_TRACED_EVENTS={events}
 export LD_PRELOAD="${{LD_PRELOAD:+$LD_PRELOAD:}}"{built}/tracer.so
 export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{built}/python
@@ -165,12 +166,20 @@ def stream(every_s: float) -> bool:
     while True:
         if select.select([_bell], [], [], every_s)[0]:
             os.read(_bell, 1 << 16)
-        last, names = _stopping, os.listdir(_folder)
+        last, names = _stopping, []
+        with contextlib.suppress(FileNotFoundError):
+            names = os.listdir(_folder)
         rings += [_Ring(f"{_folder}/{name}") for name in sorted(names) if name.endswith(".ring")]
         for number, ring in enumerate(rings):
             ring.drain(number)
         if last:
             return "other-mpi" in names
+
+
+def close() -> None:
+    """All ranks have come. Without the folder, not even a SIGKILL to all of us leaves anything."""
+    if _cache() != _folder:
+        shutil.rmtree(_folder, ignore_errors=True)
 
 
 def stop() -> None:

@@ -15,6 +15,7 @@ TYPES = {
     "MPI_Message *": "matched",
     "MPI_Status *": "status statuses",
 }
+LARGE_TYPES = {"MPI_Count": "count scount rcount", "MPI_Count *": "counts scounts rcounts"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Function:
     after: str  # C, for when the call has succeeded.
     before: str = ""
     polls: bool = False
+
+    @property
+    def has_large_form(self) -> bool:
+        """MPI 4 has a twin, NAME_c, of each function that takes data. mpi4py calls only those."""
+        return "type" in self.parameters
 
 
 def _start(kind: str, request: str = "NULL", persistent: int = 0) -> str:
@@ -45,9 +51,7 @@ def _collective(name: str, parameters: str, sent: str, received: str) -> list[Fu
 
 
 def _making(name: str, parameters: str, together: bool = True) -> Function:
-    meet = "struct comm *on = about(comm, 0);"
-    meet += " if (!on->inter) collective(&call, on, -1, 0, 0, NULL);\n    "
-    after = meet * together + "if (*made != MPI_COMM_NULL) about(*made, 1);"
+    after = _MEET * together + "if (*made != MPI_COMM_NULL) about(*made, 1);"
     return Function(name, f"comm {parameters} made", after)
 
 
@@ -59,6 +63,10 @@ def _completing(name: str, parameters: str, when: str, after: str) -> list[Funct
     ]
 
 
+_MEET = (
+    "struct comm *on = about(comm, 0); if (!on->inter) collective(&call, on, -1, 0, 0, NULL);\n    "
+)
+_COPY = _MEET + "number_copy(on, *made), about(*made, 0);"
 _MESSAGE = "_ count type peer tag comm"
 _RECEIVE = "receive(&call, RECV, comm, status, NULL);"
 _EXCHANGE = _start("SEND") + _RECEIVE
@@ -90,9 +98,11 @@ FUNCTIONS = (
     Function(
         "Improbe", "_ _ comm flag matched status", "if (*flag) " + _PROBE % "matched", polls=True
     ),
-    Function("Mrecv", "_ _ _ matched status", "receive_matched(&call, was, status, 0);", _MATCHED),
     Function(
-        "Imrecv", "_ _ _ matched request", "receive_matched(&call, was, 0, request);", _MATCHED
+        "Mrecv", "_ _ type matched status", "receive_matched(&call, was, status, 0);", _MATCHED
+    ),
+    Function(
+        "Imrecv", "_ _ type matched request", "receive_matched(&call, was, 0, request);", _MATCHED
     ),
     Function("Start", "request", "restart(&call, *request);"),
     Function(
@@ -149,8 +159,9 @@ FUNCTIONS = (
         _OWN % (_ALL_GOT, _ALL_SENT),
         _ALL_GOT,
     ),
-    _making("Comm_dup", ""),
-    _making("Comm_dup_with_info", "_"),
+    Function("Comm_dup", "comm made", _COPY),
+    Function("Comm_dup_with_info", "comm _ made", _COPY),
+    Function("Comm_idup", "comm made _", "number_copy(about(comm, 0), *made);"),
     _making("Comm_split", "_ _"),
     _making("Comm_split_type", "_ _ _"),
     _making("Comm_create", "_"),
@@ -184,7 +195,7 @@ _BODY = """
   {before}
   int i, result = real_{name}({arguments});
   stop(&call);
-  if (result == MPI_SUCCESS) {{
+  if (happened(result)) {{
     {after}
   }}
   finish(&call);{tidy}
@@ -196,11 +207,12 @@ _BODY = """
 def _filled(template: str, name: str, count: int, **more: object) -> str:
     arguments = [f"a{place}" for place in range(count)]
     words = ", ".join(f"word {argument}" for argument in arguments) or "void"
-    about = {"name": name, "number": NAMES.index(f"MPI_{name}"), "arguments": ", ".join(arguments)}
+    number = NAMES.index(f"MPI_{name.removesuffix('_c')}")
+    about = {"name": name, "number": number, "arguments": ", ".join(arguments)}
     return (_HEAD + template).format(words=words, **about, **more)
 
 
-def _wrapper(function: Function) -> str:
+def _wrapper(function: Function, large: bool = False) -> str:
     names = function.parameters.split()
     given = {name: f"a{place}" for place, name in enumerate(names)}
     before, tidy = [], ""
@@ -214,15 +226,16 @@ def _wrapper(function: Function) -> str:
         before += [f"struct batch batch; int copied = {copy};"]
         tidy = "\n  if (copied > FEW) free(batch.requests), free(batch.own);"
     used = set(re.findall(r"\w+", function.before + function.after))
-    for kind, listed in TYPES.items():
-        before += [
-            f"{kind} {x} = ({kind}){given[x]};" for x in listed.split() if x in {*given} & used
-        ]
+    tables = (TYPES, LARGE_TYPES) if large else (TYPES,)
+    kinds = {x: kind for table in tables for kind, listed in table.items() for x in listed.split()}
+    before += [f"{kinds[x]} {x} = ({kinds[x]}){given[x]};" for x in given if x in used & {*kinds}]
     text = "\n  ".join([*before, function.before]).rstrip()
     parts = {"before": text, "after": function.after, "tidy": tidy, "polls": function.polls}
-    return _filled(_BODY, function.name, len(names), **parts)
+    return _filled(_BODY, function.name + "_c" * large, len(names), **parts)
 
 
 def wrappers() -> str:
     inits = (_filled(_INIT, name, count) for name, count in INITS.items())
-    return "".join([*inits, *map(_wrapper, FUNCTIONS)])
+    large = (_wrapper(function, large=True) for function in FUNCTIONS if function.has_large_form)
+    usual = map(_wrapper, FUNCTIONS)
+    return "".join([*inits, *usual, "#if MPI_VERSION >= 4", *large, "#endif\n"])

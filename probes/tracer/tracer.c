@@ -17,6 +17,8 @@
 #define STARVED_EVERY_NS 500000 /* Reading the scheduler's counter takes about 1.5 us. */
 #define POLL_GAP_NS 2000        /* Fruitless polls that are closer than this are one wait, */
 #define POLL_LEAST_NS 20000     /* which gets an event if it lasts this long. */
+#define POLL_SLACK 8            /* A wait may be interrupted for an eighth of its length. */
+#define NAP_NS 50000            /* The shortest sleep, with Linux's usual timer slack. */
 #define TURNS 16                /* Message counters for each peer and direction. */
 #define BELLS 8                 /* For each time round the ring. */
 #define BUCKETS 4096
@@ -41,7 +43,7 @@ static struct ring {
 } *ring;
 
 struct group { struct group *next; uint64_t hash, made; int size, ranks[]; };
-struct comm { struct group *peers; uint64_t id; uint32_t turn; int me, inter; };
+struct comm { struct group *peers; uint64_t id; uint32_t turn, copies; int me, inter; };
 struct call { int64_t enter, leave, starved; int name, polls, parts; };
 struct pending {
   struct pending *next;
@@ -53,7 +55,7 @@ struct pending {
 struct batch { MPI_Request *requests, few[FEW]; MPI_Status *statuses, *own, few_statuses[FEW]; };
 
 static int tracing, file, bell, keyval, poll_name;
-static int64_t text_end, bell_at, poll_from, lost_from, stat_time, stat_ns;
+static int64_t text_end, bell_at, poll_from, poll_slack, cpu_ns, lost_from, stat_time, stat_ns;
 static uint32_t requests, (*turns)[2][TURNS];
 static struct comm world;
 static struct group *groups[BUCKETS];
@@ -125,6 +127,18 @@ static int begin(struct call *call, int name, int polls) {
   return 1;
 }
 
+/* Whether a rank that polled in vain has done nothing since: it spun, slept or was interrupted. */
+static int still_waiting(struct call *call) {
+  int64_t gap = call->enter - ring->last, own = gap - (call->starved > 0 ? call->starved : 0);
+  if (gap < POLL_GAP_NS) return 1;
+  if (own >= NAP_NS) {
+    int64_t before = cpu_ns;
+    if ((cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID)) - before < own / 3) return 1;
+  }
+  poll_slack += own > POLL_GAP_NS ? own : POLL_GAP_NS;
+  return poll_slack < (ring->last - poll_from) / POLL_SLACK;
+}
+
 /* Holds the lock until `finish`. The calls of several threads are cut so that none overlap. */
 static void stop(struct call *call) {
   call->leave = now();
@@ -133,13 +147,20 @@ static void stop(struct call *call) {
   pthread_mutex_lock(&lock);
   if (call->enter < ring->last) call->enter = ring->last;
   if (call->leave < call->enter) call->leave = call->enter;
-  int follows = call->polls && poll_from && call->enter - ring->last < POLL_GAP_NS;
+  int follows = call->polls && poll_from && still_waiting(call);
   ring->inside = 0;
   ring->mpi += call->leave - (follows ? ring->last : call->enter);
-  ring->starved += call->starved > 0 ? call->starved : 0;
+  if (call->starved > 0) *(follows ? &ring->starved_in_mpi : &ring->starved) += call->starved;
   if (follows) call->enter = poll_from, poll_from = 0;
+  else poll_slack = 0;
   end_polling();
   ring->last = call->leave;
+}
+
+/* A receive that was too small has still taken its message. */
+static int happened(int result) {
+  if (result != MPI_SUCCESS) PMPI_Error_class(result, &result);
+  return result == MPI_SUCCESS || result == MPI_ERR_TRUNCATE;
 }
 
 static void finish(struct call *call) {
@@ -147,6 +168,28 @@ static void finish(struct call *call) {
   else if (!call->parts) part(call, (struct event){.kind = CALL});
   pthread_mutex_unlock(&lock);
   self.busy = 0;
+}
+
+/* Requests. Finished sends may all share one handle, so the table allows repeats. */
+static struct pending *keep(word handle, struct event event, struct group *peers) {
+  struct pending *new = spare ? spare : calloc(1, sizeof *new);
+  int at = mix(handle) % BUCKETS;
+  spare = new->next;
+  *new = (struct pending){NULL, handle, event, peers, 0, 1};
+  *(table[at].first ? &table[at].last->next : &table[at].first) = new;
+  return table[at].last = new;
+}
+
+/* One that is taken out stays readable until the next `keep`. */
+static struct pending *find(word handle, int freed) {
+  int at = mix(handle) % BUCKETS;
+  struct pending *before = NULL, *found = table[at].first;
+  while (found && found->handle != handle) before = found, found = found->next;
+  if (!found || (found->persistent && !freed)) return found;
+  *(before ? &before->next : &table[at].first) = found->next;
+  if (table[at].last == found) table[at].last = before;
+  found->next = spare;
+  return spare = found;
 }
 
 /* Communicators. Members agree on an id without talking: it is a hash of their ranks, and the
@@ -193,8 +236,16 @@ static struct comm *about(MPI_Comm comm, int made) {
   PMPI_Comm_get_attr(comm, keyval, &on, &found);
   if (found) return on;
   describe(on = calloc(1, sizeof *on), comm, made);
+  struct pending *copy = find(~(word)comm, 1);
+  if (copy && !made) on->id |= copy->event.comm;
   PMPI_Comm_set_attr(comm, keyval, on);
   return on;
+}
+
+/* A copy is numbered by its original, since it may not be ready, or may have two groups. */
+static void number_copy(struct comm *on, MPI_Comm copy) {
+  find(~(word)copy, 1); /* An earlier one that was freed unused. */
+  keep(~(word)copy, (struct event){.comm = mix(on->id + ++on->copies) & 0xFFFFFF}, NULL);
 }
 
 static int forget(MPI_Comm comm, int key, void *on, void *state) { return free(on), MPI_SUCCESS; }
@@ -209,33 +260,11 @@ static uint64_t bytes(int64_t count, MPI_Datatype type) {
   return count * size;
 }
 
-static int64_t sum(const int *counts, int length) {
-  int64_t total = 0;
-  while (length--) total += counts[length];
-  return total;
-}
-
-/* Requests. Finished sends may all share one handle, so the table allows repeats. */
-static struct pending *keep(word handle, struct event event, struct group *peers) {
-  struct pending *new = spare ? spare : calloc(1, sizeof *new);
-  int at = mix(handle) % BUCKETS;
-  spare = new->next;
-  *new = (struct pending){NULL, handle, event, peers, 0, 1};
-  *(table[at].first ? &table[at].last->next : &table[at].first) = new;
-  return table[at].last = new;
-}
-
-/* One that is taken out stays readable until the next `keep`. */
-static struct pending *find(word handle, int freed) {
-  int at = mix(handle) % BUCKETS;
-  struct pending *before = NULL, *found = table[at].first;
-  while (found && found->handle != handle) before = found, found = found->next;
-  if (!found || (found->persistent && !freed)) return found;
-  *(before ? &before->next : &table[at].first) = found->next;
-  if (table[at].last == found) table[at].last = before;
-  found->next = spare;
-  return spare = found;
-}
+/* Of ints or MPI_Counts. */
+#define sum(counts, length) ({ \
+  int64_t total = 0; \
+  for (int k = 0; k < length; k++) total += counts[k]; \
+  total; })
 
 /* Messages. Both ends count them, so that they can be paired though events were dropped. */
 static uint32_t *turn(struct event *event, int incoming) {
@@ -372,6 +401,8 @@ static void attach(int64_t enter, int name) {
   PMPI_Comm_get_parent(&parent);
   if (parent != MPI_COMM_NULL) return; /* A spawned world would repeat our ranks' numbers. */
   PMPI_Comm_rank(MPI_COMM_WORLD, &rank), PMPI_Comm_size(MPI_COMM_WORLD, &size);
+  snprintf(path, sizeof path, "%s/bell", folder);
+  if ((bell = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC)) < 0) return;
   snprintf(draft, sizeof draft, "%s/%d.%d", folder, rank, getpid());
   snprintf(path, sizeof path, "%s/%d.%d.ring", folder, rank, getpid());
   if ((file = open(draft, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600)) < 0) return;
@@ -394,7 +425,5 @@ static void attach(int64_t enter, int name) {
   }
   starved(ring->began = ring->last = now());
   tracing = !rename(draft, path);
-  snprintf(path, sizeof path, "%s/bell", folder);
-  bell = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
   put((struct event){.kind = CALL}, enter, ring->began, name);
 }

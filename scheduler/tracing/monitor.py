@@ -72,6 +72,7 @@ class Monitor:
 
     def _listen(self, request: int, packed: IO[bytes]) -> None:
         agent, ping, pinged = self.visit.agent, None, time.monotonic_ns()
+        closed = False
         while True:
             message, data = agent.receive()
             with untrusted("trace events"):
@@ -86,6 +87,9 @@ class Monitor:
                     marshal.dump((rank.number, message["varying"], data), packed)
                     if self._recording.regions:
                         _add_regions(rank, _unpacked(message["varying"], data))
+            if not closed and 1 < self._recording.size == len(self._recording.ranks):
+                agent.tell("tracing.close")
+                closed = True
             if time.monotonic_ns() > pinged + 1e9 * PING_EVERY_S:
                 pinged, ping = time.monotonic_ns(), agent.tell("tracing.clock")
 

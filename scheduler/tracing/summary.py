@@ -15,6 +15,7 @@ from nodescope.scheduler.tracing.recording import Rank, Recording
 
 FORMAT = 1
 WAITS = (LATE_SENDER, LATE_RECEIVER, AT_COLLECTIVE)
+SHOWN_KEYS = {"workload", "seconds", "size", "verdict", "ranks", "traffic", "calls", "notes"}
 WORST_SHOWN = 8  # Ranks that a timeline always has.
 
 
@@ -73,6 +74,8 @@ def read(path: Path) -> Any:
         summary = json.loads(path.read_bytes())
         if (found := summary["format"]) != FORMAT:
             raise ValueError(f"its format is {found}, and this version reads {FORMAT}")
+        if missing := SHOWN_KEYS - summary.keys():
+            raise ValueError(f"it lacks {', '.join(sorted(missing))}")
     except (OSError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"cannot read {path} as a trace's summary: {printable(error)}.") from None
     return summary

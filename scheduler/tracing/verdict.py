@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nodescope.analysis.stragglers import LEAST_LOSS, LEAST_RATIO, Effort, Lag, find_lag
+from nodescope.inventory.names import fold
 from nodescope.inventory.units import format_brief, format_number, plural
 from nodescope.scheduler.tracing.findings import Evidence, Finding
 from nodescope.scheduler.tracing.slow_links import slow_link
@@ -15,12 +16,24 @@ CLEARLY_MORE = 1.3  # Times the work. Ranks that share cores are stretched uneve
 MOSTLY_TALK = 0.15  # The share of a job's time in transfers, from which links are looked into.
 WORTH_PROBING_S = 0.3  # Less than that may be only the making of connections.
 PEERS_PROBED = 2
+LEAST_RUN_S = 0.1  # One time slice would decide a shorter one.
+UNSEEN_SHARE, UNSEEN_S = 0.1, 3.0  # A rank that was lost for longer cannot be compared.
 
 
 def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
     """Fill in the summary's straggler and verdict."""
-    rows, seconds = summary["ranks"], summary["seconds"]
-    known = not summary["dropped"] and any(row["caused_seconds"] for row in rows)
+    seconds = summary["seconds"]
+    if seconds < LEAST_RUN_S:
+        summary["verdict"] = "The run was too short to tell whether a rank holds it back."
+        return
+    least_s = seconds - max(UNSEEN_S, UNSEEN_SHARE * seconds)
+    rows, lost = [], set()
+    for row in summary["ranks"]:
+        if row["compute_seconds"] + row["mpi_seconds"] >= least_s:
+            rows.append(row)
+        else:
+            lost.add(row["node"])
+    known = not (lost or summary["dropped"]) and any(row["caused_seconds"] for row in rows)
     efforts = [
         Effort(
             *(row["rank"], row["node"], row["compute_seconds"], row["starved_seconds"] or 0),
@@ -30,7 +43,9 @@ def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
     ]
     lag = find_lag(efforts, seconds)
     transfer_s = max(row["transfer_seconds"] for row in rows)
-    talkative, found = transfer_s > MOSTLY_TALK * seconds, None
+    # Waiting for a rank that was not seen looks like moving data.
+    whole = len(rows) == summary["size"]
+    talkative, found = whole and transfer_s > MOSTLY_TALK * seconds, None
     if evidence and known and not lag:
         found = _held_up_in_mpi(efforts, seconds, evidence)
     elif (
@@ -55,7 +70,10 @@ def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
         summary["verdict"] = found.reason
     else:
         share = f" Up to {transfer_s / (seconds or 1):.0%} of the time goes to moving data."
-        summary["verdict"] = "No rank holds the others back." + share * talkative
+        subject = "No rank" if whole else "No rank that was seen throughout"
+        summary["verdict"] = f"{subject} holds the others back." + share * talkative
+    if lost:
+        summary["verdict"] += f" Ranks on {fold(lost)} ended early or were lost: not judged."
 
 
 def _hindrance(node: str, efforts: Sequence[Effort], evidence: Evidence) -> tuple[str, str] | None:

@@ -3,18 +3,31 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#if MPI_VERSION >= 4 /* Some calls in their large-count forms. */
+#define MPI_Issend MPI_Issend_c
+#define MPI_Mrecv MPI_Mrecv_c
+#define MPI_Sendrecv MPI_Sendrecv_c
+#define MPI_Gatherv MPI_Gatherv_c
+#define MPI_Alltoallv MPI_Alltoallv_c
+typedef MPI_Count count;
+typedef MPI_Aint place;
+#else
+typedef int count, place;
+#endif
+
 #define W MPI_COMM_WORLD
 #define MANY 40
 static char out[1 << 20], in[MANY][1 << 10], big[1 << 20];
 
 int main(int argc, char **argv) {
-  int me, size, flag = 0, index, done, indices[MANY], one = 1, all[4], counts[4] = {1, 1, 1, 1};
-  int places[4] = {0, 1, 2, 3}, mine[4] = {0};
+  int me, size, flag = 0, index, done, indices[MANY], one = 1, all[4], mine[4] = {0};
+  count counts[4] = {1, 1, 1, 1};
+  place places[4] = {0, 1, 2, 3};
   MPI_Request r[MANY], s[MANY];
   MPI_Status status;
   MPI_Message message;
   MPI_Datatype triple;
-  MPI_Comm half, twin, between;
+  MPI_Comm half, twin, between, copies[2];
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(W, &me), MPI_Comm_size(W, &size);
   int next = (me + 1) % size, last = (me + size - 1) % size;
@@ -66,6 +79,13 @@ int main(int argc, char **argv) {
   MPI_Isend(out, 10, MPI_BYTE, me / 2, 7, half, s), MPI_Isend(out, 20, MPI_BYTE, me / 2, 7, twin, s + 1);
   MPI_Recv(big, 20, MPI_BYTE, me / 2, 7, twin, MPI_STATUS_IGNORE);
   MPI_Recv(big, 10, MPI_BYTE, me / 2, 7, half, MPI_STATUS_IGNORE);
+  MPI_Waitall(2, s, MPI_STATUSES_IGNORE);
+
+  /* 2, 3: on two copies that were made without blocking, received out of order. */
+  MPI_Comm_idup(W, copies, r), MPI_Comm_idup(W, copies + 1, r + 1);
+  MPI_Waitall(2, r, MPI_STATUSES_IGNORE);
+  for (int i = 0; i < 2; i++) MPI_Isend(out, 1 + i, MPI_BYTE, next, 7, copies[i], s + i);
+  for (int i = 2; i--;) MPI_Recv(big, 2, MPI_BYTE, last, 7, copies[i], MPI_STATUS_IGNORE);
   MPI_Waitall(2, s, MPI_STATUSES_IGNORE);
 
   /* 1, 13, to rank me ^ 1: between the halves. */
