@@ -70,6 +70,11 @@ def expand(pattern: str, groups: Mapping[str, Iterable[str]] | None = None) -> l
     return [check_name(name) for name in names]
 
 
+def natural(name: str) -> list[str]:
+    """A key that sorts node2 before node10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
 def fold(names: Iterable[str]) -> str:
     """Imported names can be any text, and those stay as they are."""
     names = list(names)

@@ -73,6 +73,7 @@ def link_seconds(probe: str, rate: float, messages: float, size: float) -> float
 class Team:
     members: list[Ranked]  # Best first, or in the order of a traced job's ranks.
     cost: float  # Its time, over that of the best node with the best link.
+    ranks: tuple[int, ...] = ()  # Of a traced job, on each member.
 
 
 def choose(ranked: Sequence[Ranked], count: int, links: Links, talk: float = USUAL_TALK) -> Team:

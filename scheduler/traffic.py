@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +25,8 @@ class Traffic:
         rates: Mapping[str, Mapping[tuple[str, str], float]],
     ) -> None:
         size, self._count = summary["size"], count
+        blocks = Counter(rank * count // size for rank in range(size))
+        self._ranks = tuple(max(1, blocks[place]) for place in range(count))
         best = {probe: top for probe, found in rates.items() if (top := max(found.values()))}
         self._links = {probe: Links({probe: rates[probe]}) for probe in best}
         self._any = Links(rates)
@@ -88,7 +90,7 @@ class Traffic:
                 if (found := self.seconds(changed[: self._count])) < WORTH_A_CHANGE * seconds:
                     pool, seconds, improved = changed, found, True
                     break
-        return Team(pool[: self._count], seconds / ideal_s)
+        return Team(pool[: self._count], seconds / ideal_s, self._ranks)
 
     def _swaps(self, pool: Sequence[Ranked]) -> Iterator[list[Ranked]]:
         for a in range(self._count):

@@ -251,7 +251,7 @@ def test_bad_options_are_named(cli, bad):
 
 def test_a_dry_run_says_the_load_and_reaches_no_node(cli):
     done = cli("study", "-w", "node[1-4]", "--dry-run", "--jobs", 30, "--gap", "3s", "--json")
-    assert done.json["expected_s"] == pytest.approx(21 * 90, rel=0.3)
+    assert done.json["expected_seconds"] == pytest.approx(21 * 90, rel=0.3)
     assert "21 runs, 30 jobs of 0.5 to 2 CPU seconds" in done.json["notice"]
 
 
@@ -267,11 +267,11 @@ def test_a_study_plays_every_policy_and_leaves_nothing(cli, distinct_cluster, tm
     assert sent == sorted(set(sent))
     alone, *runs = done.json["runs"]
     assert sorted(run["policy"] for run in runs) == sorted(POLICIES)
-    assert (alone["jobs"], alone["owners_cpu_s"] > 0) == ([], True)
+    assert (alone["jobs"], alone["owners_cpu_seconds"] > 0) == ([], True)
     for run in runs:
         assert [entry["job"] for entry in run["jobs"]] == [e["job"] for e in runs[0]["jobs"]]
         assert {len(set(entry["nodes"])) for entry in run["jobs"]} == {1, 2}
-        assert all(entry["completion_s"] > entry["placing_s"] for entry in run["jobs"])
+        assert all(entry["completion_seconds"] > entry["placing_seconds"] for entry in run["jobs"])
     assert [figures["policy"] for figures in done.json["policies"]] == list(POLICIES)
     assert not (tmp_path / "history.db").exists()
     for node in distinct_cluster.names:

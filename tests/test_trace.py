@@ -116,10 +116,11 @@ def test_each_cause_is_told_from_the_others(cli, bed, built):
     bed.shape("node1", "100mbit")
     found, _ = straggler("steps=10", "work=1000", "bytes=1000000")
     assert found == {"node": "node1", "rank": None, "cause": "slow-link"}
-    chosen = cli(
-        "best", "-F", bed.ssh_config, "-w", "node[1-3]", "-n", 2, "--workload", "steps-openmpi"
-    )
-    assert (sorted(chosen.stdout.split()), "no finished" in chosen.stderr) == (NODES[1:3], False)
+    wanted = "-n", 2, "--workload", "steps-openmpi", "--format", "hostfile"
+    chosen = cli("best", "-F", bed.ssh_config, "-w", "node[1-3]", *wanted)
+    names, slots = zip(*map(str.split, chosen.stdout.splitlines()), strict=True)
+    assert (sorted(names), "no finished" in chosen.stderr) == (NODES[1:3], False)
+    assert slots == ("slots=2", "slots=1")
 
 
 @pytest.mark.quiet

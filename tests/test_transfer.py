@@ -185,6 +185,15 @@ def test_an_export_holds_no_formula_and_never_overwrites_the_history(cli, filled
     assert cli("export", "-o", "history.db").returncode == 2
 
 
+def test_an_export_does_not_hide_csv_under_another_name(cli, filled, tmp_path):
+    done = cli("export", "-o", "all.json")
+    assert (done.returncode, ".jsonl" in done.stderr, [*tmp_path.glob("all.*")]) == (2, True, [])
+
+
+def test_a_cluster_without_nodes_names_the_others(cli, filled):
+    assert "--cluster chooses among default" in cli("health", "--cluster", "typo").stderr
+
+
 def test_pycubexr_reads_the_dynamics(cli, filled, tmp_path):
     assert cli("export", "-o", "out.cubex").returncode == 0
     tree = cli("dynamics", "--json").json

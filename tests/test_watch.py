@@ -106,7 +106,7 @@ def test_one_round_makes_models_and_best_then_needs_no_connection(cli, cluster, 
     }
     assert (models["flops"]["complexity"], len(models["triad"]["steps"]) > 1) == ("n", True)
     assert models["triad"]["size"] > models["triad"]["steps"][-1]
-    assert models["flops x2"]["interval_s"] > 10 * models["flops"]["interval_s"]
+    assert models["flops x2"]["interval_seconds"] > 10 * models["flops"]["interval_seconds"]
     found = cli("history", "--latest", "-w", "node2", "--json").json["samples"]
     assert {sample["metric"] for sample in found} == {
         "flops",

@@ -19,7 +19,8 @@ def no_answer(seconds: float) -> NodeError:
 def cannot_connect(reason: str) -> NodeError:
     reason = reason.strip().lower()
     if "name" in reason:
-        return NodeError("unreachable", "the name does not resolve", "Check its spelling.")
+        remedy = "Check its spelling, or give its ssh_config with -F."
+        return NodeError("unreachable", "the name does not resolve", remedy)
     if "refused" in reason:
         return NodeError("unreachable", "connection refused", "Check that sshd runs on that port.")
     return NodeError("unreachable", reason, "Check that it is switched on and on the network.")

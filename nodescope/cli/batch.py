@@ -98,7 +98,9 @@ def batch(
             raise
     if as_json:
         described = [jobs.task_json(ledger, task) for task in tasks]
-        output.print_json({"job": number, "results": str(ledger.folder), "tasks": described})
+        output.print_json(
+            {"job": number, "results": str(ledger.folder.absolute()), "tasks": described}
+        )
     elif number:
         print(number)
         output.warn(f"{jobs.tally(tasks)}. See `nodescope jobs`, which fetches the results too.")

@@ -56,6 +56,8 @@ def health(
 
     if accept and (at or check or not setup.include):
         raise InputError("--accept needs -w, and goes with neither --at nor --check.")
+    if check and as_json:
+        raise InputError("--check prints one line for a monitor, so it does not go with --json.")
     if probes and not accept:
         raise InputError("--probes goes only with --accept. A verdict rests on every probe.")
     moment, names = Moment.parse(at) or Moment.now(), setup.stored_names(warn=False)
@@ -81,7 +83,7 @@ def health(
     if as_json:
         output.print_json(_document(nodes, report))
     elif not nodes:
-        output.warn("The history is empty. `probe` and `import` add measurements.")
+        output.warn(f"{setup.history.name} is empty. `probe` and `import` add measurements.")
     else:
         _print(nodes, report)
 

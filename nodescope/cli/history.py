@@ -181,9 +181,10 @@ def _follow(
 
 def _line(sample: dict[str, Any]) -> str:
     value = "wrong" if sample["value"] is None else format_number(sample["value"])
-    where = (f"x{sample['threads']}" * ((sample["threads"] or 0) > 1), sample["peer"])
+    threads = f"x{sample['threads']}" * ((sample["threads"] or 0) > 1)
+    where = threads, sample["scope"], sample["peer"] and f"to {sample['peer']}"
     words = (str(sample["time"])[:19], sample["node"], sample["metric"], value, sample["unit"])
-    return " ".join(filter(None, (*words, where[0], where[1] and f"to {where[1]}")))
+    return " ".join(filter(None, (*words, *where)))
 
 
 def _query(setup: Setup, sql: str, as_json: bool) -> None:
@@ -236,8 +237,8 @@ def _samples(node: str, burst: Burst) -> Iterator[dict[str, Any]]:
             "capacity": burst.value(
                 sample.work, sample.wall_s if probe and probe.waits else sample.cpu_s
             ),
-            "wall_s": sample.wall_s,
-            "cpu_s": sample.cpu_s,
+            "wall_seconds": sample.wall_s,
+            "cpu_seconds": sample.cpu_s,
             "outlier": outlier,
         }
 

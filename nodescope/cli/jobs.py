@@ -118,8 +118,8 @@ def task_json(ledger: "Ledger", task: "Task") -> dict[str, Any]:
         "node": run and run.node,
         "exit_status": run.exit_status if run and over else None,
         "seconds": run and run.seconds,
-        "stdout": str(ledger.output(task.number, "stdout")),
-        "stderr": str(ledger.output(task.number, "stderr")),
+        "stdout": str(ledger.output(task.number, "stdout").absolute()),
+        "stderr": str(ledger.output(task.number, "stderr").absolute()),
     }
 
 

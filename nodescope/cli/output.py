@@ -153,7 +153,7 @@ def status_of(visit: "Visit") -> dict[str, object]:
     status, cause, remedy = (
         (error.status, error.cause, error.remedy) if error else ("ok", None, None)
     )
-    return {"node": visit.name, "status": status, "error": cause, "remedy": remedy or None}
+    return {"node": visit.name, "status": status, "error": cause, "next_step": remedy or None}
 
 
 def warn_of_failures(visits: Sequence["Visit"]) -> None:

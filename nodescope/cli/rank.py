@@ -96,20 +96,16 @@ def best(
     output.warn_of_failures(visits)
     if not as_json:
         hosts = {visit.name: visit.host for visit in visits}
-        print(
-            _written(
-                [hosts.get(entry.name, Host(entry.name)) for entry in ranking.chosen],
-                kind,
-                needs.cores,
-            )
-        )
+        chosen = [hosts.get(entry.name, Host(entry.name)) for entry in ranking.chosen]
+        traced = ranking.team.ranks if ranking.team and needs.cores == 1 else ()
+        print(_written(chosen, kind, traced or [needs.cores] * len(chosen)))
 
 
-def _written(hosts: Sequence["Host"], kind: Format, slots: int) -> str:
+def _written(hosts: Sequence["Host"], kind: Format, each: Sequence[int]) -> str:
     if kind == Format.SLURM:
         return fold(host.name for host in hosts)
 
-    def line(host: "Host") -> str:
+    def line(host: "Host", slots: int) -> str:
         address = host.address or host.name  # Other programs do not read our inventory.
         login = f"{host.user}@{address}" if host.user else address
         return {
@@ -119,7 +115,7 @@ def _written(hosts: Sequence["Host"], kind: Format, slots: int) -> str:
             Format.PARALLEL: f"{slots}/" + (f"ssh -p {host.port} {login}" if host.port else login),
         }[kind]
 
-    return "\n".join(map(line, hosts))
+    return "\n".join(map(line, hosts, each))
 
 
 def _document(ranking: "Ranking", nodes: Sequence["Ranked"]) -> dict[str, Any]:

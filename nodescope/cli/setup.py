@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from nodescope.cli import options, output
 from nodescope.inventory.config import Config, read_config
-from nodescope.inventory.errors import InputError
+from nodescope.inventory.errors import InputError, printable
 from nodescope.inventory.history.location import ALL_CLUSTERS, DEFAULT_CLUSTER
 from nodescope.inventory.hosts import Host, Inventory, select_hosts
-from nodescope.inventory.names import expand, fold, is_name
+from nodescope.inventory.names import expand, fold, is_name, natural
 from nodescope.inventory.transports import Access, Transport
 from nodescope.inventory.transports.pacing import CONNECT_TIMEOUT_S
 from nodescope.inventory.transports.request import QUEUE_WAIT_S, Request
@@ -38,6 +38,7 @@ class Setup:
     queue_wait: options.QueueWait = None
     idle_only: options.IdleOnly = False
     exclusive: options.Exclusive = False
+    _told_of_clusters = False
 
     @cached_property
     def config(self) -> Config:
@@ -128,7 +129,7 @@ class Setup:
     def _remembered(self) -> Sequence[str]:
         from nodescope.inventory.history.nodes import reachable_names
 
-        return reachable_names(self.history)
+        return sorted(reachable_names(self.history), key=natural)
 
     def _named(self, main: Mapping[str, str]) -> tuple[list[str] | None, list[str]]:
         """The names given to include, if any, and to exclude."""
@@ -149,6 +150,12 @@ class Setup:
 
         main = main_names(self.history)
         include, exclude = self._named(main)
+        if not (main or self._told_of_clusters) and (others := self.database.clusters()):
+            self._told_of_clusters = True
+            output.warn(
+                f"The cluster {self.history.cluster} has no nodes. "
+                f"--cluster chooses among {printable(', '.join(others))}."
+            )
         if warn and (unknown := _unknown(main, include, exclude)):
             output.warn(f"{fold(unknown)}: not in the history")
         chosen = {main[name] for name in (main if include is None else include) if name in main}

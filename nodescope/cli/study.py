@@ -184,7 +184,7 @@ def study(
     expected_s = None if suite else scenario.usual_s
     plan = {"scenario": asdict(scenario), "notice": notice, "expected_s": expected_s}
     if dry_run:
-        output.print_json(plan) if as_json else output.say(textwrap.fill(notice, 79))
+        output.print_json(_spelt(plan)) if as_json else output.say(textwrap.fill(notice, 79))
         return
     output.warn(textwrap.fill(notice, 79))
     asking = not (yes or suite) and sys.stdin.isatty() and sys.stderr.isatty()
@@ -195,7 +195,7 @@ def study(
         return plan | {
             "nodes": [output.status_of(s) | {"notes": s.notes} for s in stations],
             "suite": [asdict(character) for character in known.suite.values()],
-            "runs": [asdict(run) | run_figures(run, runs) for run in runs],
+            "runs": [asdict(run) | _owners(run) | run_figures(run, runs) for run in runs],
         }
 
     runs: list[Run] = []
@@ -223,12 +223,28 @@ def study(
     if save and known.suite:
         _save(save, final)
     if as_json:
-        output.print_json(final)
+        output.print_json(_spelt(final))
     elif figures:
         print_policies(figures, runs)
     errors = dict.fromkeys(entry.error for run in runs for entry in run.jobs if entry.error)
     failure = f"some jobs failed, and count for no policy: {'; '.join(errors)}."
     output.finish(stations, NodescopeError(failure) if errors else None)
+
+
+def _owners(run: "Run") -> dict[str, Any]:
+    rows = [
+        {"node": node, "kind": kind, **asdict(progress)}
+        for node, kinds in run.owners.items()
+        for kind, progress in kinds.items()
+    ]
+    return {"owners": rows}
+
+
+def _spelt(found: Any) -> Any:
+    """With `_seconds` in keys, as in the other commands' JSON."""
+    if isinstance(found, dict):
+        return {re.sub("_s$", "_seconds", key): _spelt(value) for key, value in found.items()}
+    return [*map(_spelt, found)] if isinstance(found, list | tuple) else found
 
 
 def _notice(scenario: "Scenario", names: Sequence[str], suite: bool) -> str:
@@ -258,6 +274,6 @@ def _notice(scenario: "Scenario", names: Sequence[str], suite: bool) -> str:
 def _save(path: Path, document: object) -> None:
     """A full disk must not end a study that can still print its results."""
     try:
-        path.write_text(json.dumps(document, indent=1) + "\n")
+        path.write_text(json.dumps(_spelt(document), indent=1) + "\n")
     except OSError as error:
         output.warn(f"nodescope: cannot write {path}: {error.strerror}")

@@ -18,6 +18,8 @@ from nodescope.inventory.names import fold
 from nodescope.inventory.records import Moment, Outcome
 from nodescope.inventory.units import format_when, parse_time, plural
 
+NOT_WRITTEN = ("json", "tsv", "xls", "xlsx", "ods", "parquet", "html", "cube")
+
 
 class Format(StrEnum):
     CSV = "csv"
@@ -151,6 +153,8 @@ def export(
     from nodescope.inventory.history.bursts import read_rows
 
     ending = (path.name if path else "").lower().removesuffix(".gz").rpartition(".")[2]
+    if not kind and ending in NOT_WRITTEN:
+        raise InputError(f"cannot write .{ending}. Name the file .csv, .jsonl or .cubex.")
     kind = kind or {"jsonl": Format.JSONL, "ndjson": Format.JSONL, "cubex": Format.CUBEX}.get(
         ending, Format.CSV
     )

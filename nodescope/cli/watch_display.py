@@ -132,12 +132,13 @@ def _models(setup: Setup) -> Iterator[dict[str, Any]]:
                 yield {
                     "node": node,
                     "series": printable(title),
-                    "interval_s": float(saved["interval_s"]),
+                    "interval_seconds": float(saved["interval_s"]),
                     "complexity": fit.get("name"),
                     "size_unit": "bytes" if probe.arrays else "loops",
                     "size": model.get("size"),
                     "samples": saved["samples"],
-                    **{key: fit.get(key) for key in ("offset_s", "steps", "coefficients", "error")},
+                    "offset_seconds": fit.get("offset_s"),
+                    **{key: fit.get(key) for key in ("steps", "coefficients", "error")},
                     "points": [
                         *zip(model.get("sizes", ()), model.get("seconds", ()), strict=False)
                     ],
@@ -154,7 +155,7 @@ def show_models(setup: Setup, as_json: bool) -> None:
         return
 
     def row(model: dict[str, Any]) -> list[str]:
-        head = [model["node"], model["series"], format_duration(model["interval_s"])]
+        head = [model["node"], model["series"], format_duration(model["interval_seconds"])]
         if not model["complexity"]:
             return [*head, "", "-", "", "", ""]
         size = format_size(model["size"]) if model["size_unit"] == "bytes" else f"{model['size']:g}"
@@ -165,6 +166,6 @@ def show_models(setup: Setup, as_json: bool) -> None:
         fit = printable(model["complexity"]), f"{model['error']:.0%}"
         return [*head, str(model["samples"]), *fit, size, steps]
 
-    headers = ("node", "series", ">every", ">samples?", "time", ">error?", ">n used", "steps")
+    headers = ("node", "series", ">every", ">samples?", "growth", ">error?", ">n used", "steps")
     output.print_table(headers, map(row, found))
     output.say("\nn is the bytes of a kernel's arrays, or else its loop count.")

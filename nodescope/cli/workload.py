@@ -22,6 +22,7 @@ from nodescope.inventory.units import (
     format_size,
     format_time,
     format_when,
+    parse_percent,
     parse_size,
     plural,
 )
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from nodescope.scheduler.applications.trials import Estimate
     from nodescope.scheduler.fleet import Visit
 
-BUDGET_PERCENT = 4.0  # Leaves a margin below 5% for the last call, and for cleaning up.
+BUDGET = "4%"  # Leaves a margin below 5% for the last call, and for cleaning up.
 LOW_COVER = 0.8
 
 app = typer.Typer(
@@ -102,8 +103,8 @@ def probe(
     name: Name,
     setup: Setup,
     budget: Annotated[
-        float, Option("--budget", metavar="PERCENT", help="Of the whole run's time on each node.")
-    ] = BUDGET_PERCENT,
+        str, Option("--budget", metavar="PERCENT", help="Of the whole run's time on each node.")
+    ] = BUDGET,
     seconds: Annotated[
         float | None, Option("--seconds", metavar="S", help="A fixed time for each node instead.")
     ] = None,
@@ -123,8 +124,7 @@ def probe(
     from nodescope.scheduler import learning
     from nodescope.scheduler.applications import store, trials
 
-    if not 0 < budget <= 100:
-        raise InputError("--budget must be above 0, and at most 100.")
+    share = parse_percent(budget, "--budget")
     if seconds is not None and not 0 < seconds < math.inf:
         raise InputError("--seconds must be a positive number.")
     workload = store.load(name)
@@ -132,7 +132,7 @@ def probe(
     variables = {**job.env, **job_from("/", env).env}
     job = Job(job.folder, variables, setup_command or job.setup, nice or job.nice)
     workload = replace(workload, job=job)
-    settings = trials.Settings(budget / 100, seconds, scratch or setup.config.scratch, setup.python)
+    settings = trials.Settings(share, seconds, scratch or setup.config.scratch, setup.python)
     # Ranking takes the generic probes where they are missing, and the model needs those.
     with ranked(setup, needs_from(cores=workload.cores)) as (ranking, fleet, visits):
         for visit in visits:
@@ -209,7 +209,7 @@ def _describe(workload: "Workload") -> dict[str, Any]:
     return {
         "workload": workload.name,
         "kind": workload.kind,
-        "command": workload.argv,
+        "command": shlex.join(workload.argv),
         "time": format_time(workload.time),
         "seconds": workload.seconds,
         "startup_seconds": workload.knots[0][1] if workload.knots else None,

@@ -54,8 +54,10 @@ def _library_errors(path: Path) -> Iterator[None]:
             yield
         except (_otf2.Error, otf2.error.Error, AttributeError, LookupError, ValueError) as error:
             said.seek(0)
-            first = re.search(r"error: (.*)", said.read(2000).decode(errors="replace"))
+            first = re.search(r"[eE]rror: (.*)", said.read(9000).decode(errors="replace"))
             cause = printable(first[1] if first else error).rstrip(".")
+            if "existing reference" in cause:
+                cause = "it gives two definitions one number, as EZTrace 2.0 does"
             raise InputError(f"cannot read {path} as an OTF2 trace: {cause}.") from None
         finally:
             os.dup2(stderr, 2)
