@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 LEAST_LOSS = 0.05  # Of the job's time.
 LEAST_RATIO = 1.15  # Of computing times. Like nodes differ by nearly this much from run to run.
+MORE_QUEUED = 0.3  # Of the time.
 COORDINATING = 0.2  # Of the next least work. Such a rank hands work out, and is no yardstick.
 TINY_S = 1e-9
 
@@ -19,6 +20,11 @@ class Effort:
     compute_s: float
     starved_s: float = 0  # The part of it in the queue for a CPU.
     caused_s: float | None = None  # The others' waiting for it, where that is known yet.
+    starved_in_mpi_s: float = 0
+
+    @property
+    def queued_s(self) -> float:
+        return self.starved_s + self.starved_in_mpi_s
 
     @property
     def running_s(self) -> float:
@@ -60,3 +66,11 @@ def find_lag(ranks: Sequence[Effort], seconds: float) -> Lag | None:
     usual = statistics.median(max(1, r.compute_s / r.running_s) for r in peers)
     keep_up = any(r.running_s < running_s * effort**0.5 for r in mates)
     return Lag(who, excess_s, who.compute_s / who.running_s / usual, effort, keep_up)
+
+
+def find_starved(ranks: Sequence[Effort], seconds: float) -> Effort | None:
+    """The rank that queues for a CPU far longer than those on other nodes, in MPI or out of it."""
+    who = max(ranks, key=lambda r: r.queued_s)
+    others = [r.queued_s for r in ranks if r.node != who.node]
+    stands_out = others and who.queued_s > statistics.median_low(others) + MORE_QUEUED * seconds
+    return who if stands_out else None

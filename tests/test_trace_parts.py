@@ -73,7 +73,7 @@ def summary(computes, starved=(0, 0, 0), flows=()):
     ranks = [
         {"rank": rank, "node": "abcd"[rank], "compute_seconds": own, "starved_seconds": queued}
         | {"caused_seconds": own - min(computes), "transfer_seconds": 0}
-        | {"mpi_seconds": max(computes) - own}
+        | {"mpi_seconds": max(computes) - own, "starved_in_mpi_seconds": 0}
         | {"collectives": 0, "collective_bytes": 0}
         for rank, (own, queued) in enumerate(zip(computes, starved, strict=True))
     ]
@@ -103,6 +103,25 @@ def test_the_cause_follows_the_evidence(starved, speed, look, cause):
 
     judge(found := summary((2, 2, 6), (0, 0, starved)), Evidence())
     assert found["straggler"] == {"node": "c", "rank": 2, "cause": cause}
+
+
+@pytest.mark.parametrize(
+    ("queued", "rate", "cause"), [(7, 0.5, "limited-node"), (0, 0.5, None), (0, 0.01, "slow-link")]
+)
+def test_a_quota_is_not_taken_for_a_slow_link(queued, rate, cause):
+    class Evidence:
+        def load(self, node):
+            return load(quota=0.25) if node == "c" else load()
+
+        def links(self, nodes):
+            return {"net-bandwidth": {("a", "b"): 2, ("a", "c"): rate, ("b", "c"): rate}}
+
+    found = summary((1, 1, 1), flows=[(0, 2, 1e10)]) | {"seconds": 10}
+    for row in found["ranks"]:
+        row |= {"mpi_seconds": 9, "transfer_seconds": 5, "caused_seconds": 3}
+    found["ranks"][2]["starved_in_mpi_seconds"] = queued
+    judge(found, Evidence())
+    assert (found["straggler"] or {}).get("cause") == cause
 
 
 def test_a_coordinator_is_no_yardstick():

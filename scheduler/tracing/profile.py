@@ -1,17 +1,15 @@
 """The ranks' shares of time, interval by interval, while the job runs."""
 
-import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 
-from nodescope.analysis.stragglers import Effort, find_lag
+from nodescope.analysis.stragglers import Effort, find_lag, find_starved
 from nodescope.inventory.history.applications import Share
 from nodescope.scheduler.tracing.recording import Rank, Recording, Totals
 
 LEAST_S = 0.05  # Of an interval.
 MAX_REGIONS = 16
-MORE_QUEUED = 0.3  # Of the time.
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,9 @@ class Stretch:
     def effort(self) -> Effort:
         """For each second, since ranks are not looked at in the same instant."""
         starved = min(self.computing, self.totals.starved / self.totals.elapsed)
-        return Effort(self.rank.number, self.rank.node, self.computing, starved)
+        return Effort(
+            self.rank.number, self.rank.node, self.computing, starved, None, self.queued - starved
+        )
 
     def shares(self, workload: str) -> list[Share]:
         regions = {name: min(1.0, s / self.totals.elapsed) for name, s in self.regions.items()}
@@ -48,14 +48,11 @@ class Stretch:
 
 def holding_back(stretches: Sequence[Stretch]) -> tuple[Rank, bool] | None:
     """The rank that the others seem to wait for, and whether that is for want of a CPU."""
-    if lag := find_lag([stretch.effort for stretch in stretches], 1):
-        (rank,) = (one.rank for one in stretches if one.rank.number == lag.who.rank)
-        return rank, lag.stretch > lag.effort
-    worst = max(stretches, key=lambda stretch: stretch.queued)
-    others = [stretch.queued for stretch in stretches if stretch.rank.node != worst.rank.node]
-    if others and worst.queued > statistics.median_low(others) + MORE_QUEUED:
-        return worst.rank, True
-    return None
+    efforts, ranks = [one.effort for one in stretches], {s.rank.number: s.rank for s in stretches}
+    if lag := find_lag(efforts, 1):
+        return ranks[lag.who.rank], lag.stretch > lag.effort
+    starved = find_starved(efforts, 1)
+    return (ranks[starved.rank], True) if starved else None
 
 
 @dataclass

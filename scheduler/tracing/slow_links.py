@@ -44,7 +44,9 @@ def slow_link(summary: Mapping[str, Any], evidence: Evidence) -> Finding | None:
         at_best = {end: max(r for pair, r in rates.items() if end in pair) for end in ends}
         node, other = sorted(ends, key=at_best.__getitem__)
         lost_s = link_seconds(probe, rate, messages[node], sizes[node]) * (1 - rate / best)
-        if best >= SLOW_LINK * rate and lost_s > worst_s:
+        # An end that is short of CPU time moves data slowly over any link.
+        share = min(load.share(1) if (load := evidence.load(end)) else 1 for end in ends)
+        if best * share >= SLOW_LINK * rate and lost_s > worst_s:
             lead = f"{node} holds the job back: its link is slow"
             if at_best[other] < SLOW_LINK * at_best[node]:
                 lead = f"The link between {node} and {other} holds the job back: it is slow"

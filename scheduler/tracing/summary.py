@@ -104,6 +104,7 @@ def _rank(rank: Rank, account: Account) -> dict[str, Any]:
         "compute_seconds": totals.compute if totals else compute,
         "starved_seconds": min(totals.starved, totals.compute) if totals else None,
         "mpi_seconds": totals.in_mpi if totals else in_mpi,
+        "starved_in_mpi_seconds": min(totals.starved_in_mpi, totals.in_mpi) if totals else None,
         "waited_seconds": account.waited / 1e9,
         "transfer_seconds": max(0.0, in_mpi - (account.waited + account.leaving) / 1e9),
         "caused_seconds": account.caused.total() / 1e9,

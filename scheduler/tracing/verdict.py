@@ -6,7 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from nodescope.analysis.stragglers import LEAST_LOSS, LEAST_RATIO, Effort, Lag, find_lag
+from nodescope.analysis.stragglers import (
+    LEAST_LOSS,
+    LEAST_RATIO,
+    Effort,
+    Lag,
+    find_lag,
+    find_starved,
+)
 from nodescope.inventory.names import fold
 from nodescope.inventory.units import format_brief, format_number, plural
 from nodescope.scheduler.tracing.findings import Evidence, Finding
@@ -38,6 +45,7 @@ def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
         Effort(
             *(row["rank"], row["node"], row["compute_seconds"], row["starved_seconds"] or 0),
             row["caused_seconds"] if known else None,
+            row["starved_in_mpi_seconds"] or 0,
         )
         for row in rows
     ]
@@ -138,12 +146,13 @@ def _held_up_in_mpi(
     efforts: Sequence[Effort], seconds: float, evidence: Evidence
 ) -> Finding | None:
     """In a job that hardly computes, a rank loses its CPU inside MPI's calls."""
-    *rest, who = sorted(efforts, key=lambda effort: effort.caused_s or 0)
-    others = [effort.caused_s or 0 for effort in rest if effort.node != who.node]
-    caused_s = who.caused_s or 0
-    if not others or caused_s < max(
-        2 * statistics.median_low(others), LEAST_LOSS * seconds * len(rest)
-    ):
+    who = find_starved(efforts, seconds)
+    if not who:
+        who = max(efforts, key=lambda effort: effort.caused_s or 0)
+        others = [effort.caused_s or 0 for effort in efforts if effort.node != who.node]
+        if not others or (who.caused_s or 0) < 2 * statistics.median_low(others):
+            return None
+    if (caused_s := who.caused_s or 0) < LEAST_LOSS * seconds * (len(efforts) - 1):
         return None
     if not (found := _hindrance(who.node, efforts, evidence)):
         return None
