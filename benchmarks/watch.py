@@ -43,6 +43,7 @@ FIXED_RATE = (
     "from nodescope.scheduler.watch import schedule as s;"
     "s.HURRY, s.POWER, s.REGULAR_SHARE = 0, 0, 1;"
 )
+LIVE_CALM_S = (60, 70)  # Before the fault. Both sides begin with nothing saved, on the same budget.
 LIVE_LIMIT_S = 120
 
 
@@ -113,7 +114,7 @@ def live():
                 )
                 history.execute(f"UPDATE watches SET document = {fresh}", [time.time()])
                 history.commit()
-            words = *options(nodes, f"{nodes[0]}.db"), "--budget", 0.3, "--hold", 0
+            words = *options(nodes, f"{nodes[0]}.db"), "--budget", 2, "--hold", 0
             words += "--alert-on", "degraded", "--for", wait_s + LIVE_LIMIT_S
             with watching(
                 cluster, *words, patch=patch, stderr=subprocess.PIPE, text=True
@@ -130,7 +131,7 @@ def live():
         rng, delays = random.Random(1), []
         with ThreadPoolExecutor() as pool:  # Side by side, since both hardly use the CPU.
             for _ in range(MIN_PAIRS):
-                delays.append([*pool.map(delay_s, sides, [rng.uniform(4, 8)] * 2)])
+                delays.append([*pool.map(delay_s, sides, [rng.uniform(*LIVE_CALM_S)] * 2)])
                 print("adaptive {:.1f} s, fixed {:.1f} s".format(*delays[-1]), flush=True)
         ours, rival = (iter(column).__next__ for column in zip(*delays, strict=True))
         found = interleave(ours, rival, MIN_PAIRS)

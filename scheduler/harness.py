@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodescope import analysis
+from nodescope.analysis.streams import smoothed_rates
 from nodescope.inventory.errors import NodeError, number, untrusted
 from nodescope.inventory.facts import Facts
 from nodescope.inventory.load import Load, others_limit, parse_load
@@ -122,7 +123,10 @@ class Measurement:
             work, wall_s, cpu_s = map(sum, zip(*samples, strict=True))
             rates = [sample.work / sample.wall_s for sample in samples]
             if probe.waits:
-                capacity = max(work / wall_s, statistics.median(sorted(rates)[len(rates) // 2 :]))
+                paces = rates
+                if probe.group == "network" and probe.higher_is_better:
+                    paces = smoothed_rates((row.work, row.wall_s) for row in rows)[self.warmups :]
+                capacity = max(work / wall_s, statistics.median(sorted(paces)[len(paces) // 2 :]))
                 # Its own system time looks like a rival's, so go by the load just before it.
                 quiet = all(is_calm(x) and x.cores >= 1 for x in self.around)
             else:

@@ -1,0 +1,20 @@
+"""A stream's rate, as its receiver sees it."""
+
+from collections.abc import Iterable
+
+CATCHING_UP = 1.15  # Times the rate just before.
+
+
+def smoothed_rates(samples: Iterable[tuple[float, float]]) -> list[float]:
+    """A rate for each (work, seconds), with each rush spread over the stall before it.
+
+    After a lost packet TCP holds back what follows, and then delivers it faster than the link can.
+    """
+    pools: list[tuple[float, float, int]] = []
+    for work, seconds in samples:
+        pool = work, seconds, 1
+        while pools and pool[0] / pool[1] > CATCHING_UP * pools[-1][0] / pools[-1][1]:
+            before = pools.pop()
+            pool = pool[0] + before[0], pool[1] + before[1], pool[2] + before[2]
+        pools.append(pool)
+    return [work / seconds for work, seconds, count in pools for _ in range(count)]
