@@ -14,7 +14,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#define STARVED_EVERY_NS 500000 /* Reading the scheduler's counter takes about 1.5 us. */
+#define LONG_NS 500000          /* The scheduler's counter is slow to read, so only after this, */
+#define STALE_NS 10000000       /* or when the last reading is this old. */
 #define POLL_GAP_NS 2000        /* Fruitless polls that are closer than this are one wait, */
 #define POLL_LEAST_NS 20000     /* which gets an event if it lasts this long. */
 #define POLL_SLACK 8            /* A wait may be interrupted for an eighth of its length. */
@@ -73,11 +74,12 @@ static int64_t clock_ns(clockid_t clock) {
 
 static uint64_t mix(uint64_t x) { x *= 0x9E3779B97F4A7C15u; return x ^ x >> 29; }
 
-/* How long this thread has queued for a CPU since we last asked, or -1 if that was just now. */
-static int64_t starved(int64_t time) {
+/* How long this thread has queued for a CPU since we last asked, or -1 if it is not worth asking
+ * at the end of a call or of computing that began at `since`. */
+static int64_t starved(int64_t since, int64_t time) {
   char text[80];
   ssize_t length;
-  if (!self.first || time - stat_time < STARVED_EVERY_NS) return -1;
+  if (!self.first || (time - since < LONG_NS && time - stat_time < STALE_NS)) return -1;
   stat_time = time;
   if ((length = pread(self.stat, text, sizeof text - 1, 0)) <= 0) return -1;
   text[length] = 0;
@@ -123,7 +125,7 @@ static int begin(struct call *call, int name, int polls) {
   if (!tracing || self.busy) return 0;
   *call = (struct call){.enter = now(), .name = name, .polls = polls};
   self.busy = 1, ring->name = name, ring->inside = call->enter;
-  call->starved = starved(call->enter);
+  call->starved = starved(ring->last, call->enter);
   return 1;
 }
 
@@ -142,7 +144,7 @@ static int still_waiting(struct call *call) {
 /* Holds the lock until `finish`. The calls of several threads are cut so that none overlap. */
 static void stop(struct call *call) {
   call->leave = now();
-  int64_t queued = starved(call->leave);
+  int64_t queued = starved(call->enter, call->leave);
   if (queued >= 0) ring->starved_in_mpi += queued, call->leave = now();
   pthread_mutex_lock(&lock);
   if (call->enter < ring->last) call->enter = ring->last;
@@ -423,7 +425,7 @@ static void attach(int64_t enter, int name) {
     int64_t real = clock_ns(CLOCK_REALTIME), epoch = real - now();
     if (!i || epoch > ring->epoch) ring->epoch = epoch;
   }
-  starved(ring->began = ring->last = now());
+  starved(0, ring->began = ring->last = now());
   tracing = !rename(draft, path);
   put((struct event){.kind = CALL}, enter, ring->began, name);
 }
