@@ -43,7 +43,8 @@ FIXED_RATE = (
     "from nodescope.scheduler.watch import schedule as s;"
     "s.HURRY, s.POWER, s.REGULAR_SHARE = 0, 0, 1;"
 )
-LIVE_CALM_S = (60, 70)  # Before the fault. Both sides begin with nothing saved, on the same budget.
+# Before the fault. Both sides begin with nothing saved, and confirming needs some savings.
+LIVE_CALM_S = (120, 130)
 LIVE_LIMIT_S = 120
 
 
@@ -114,7 +115,7 @@ def live():
                 )
                 history.execute(f"UPDATE watches SET document = {fresh}", [time.time()])
                 history.commit()
-            words = *options(nodes, f"{nodes[0]}.db"), "--budget", 2, "--hold", 0
+            words = *options(nodes, f"{nodes[0]}.db"), "--budget", 4, "--hold", 0
             words += "--alert-on", "degraded", "--for", wait_s + LIVE_LIMIT_S
             with watching(
                 cluster, *words, patch=patch, stderr=subprocess.PIPE, text=True

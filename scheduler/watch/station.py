@@ -250,9 +250,10 @@ class Station:
 
     def _sample(self, name: str, reason: Reason, anyway: bool) -> float:
         visit, subject, pace = self.visit, self.sampler.subjects[name], self.schedule.paces[name]
-        peer, put_off = self.peers.get(subject.peer), []
+        peer, put_off, peers_s = self.peers.get(subject.peer), [], 0.0
 
         def measure() -> Burst | None:
+            nonlocal peers_s
             if self._is_busy() and not anyway:  # The owner came since our last look.
                 put_off.append(name)
                 return None
@@ -261,7 +262,10 @@ class Station:
             for end in (visit, peer.visit):
                 harness.install(end, [subject.task.probe])
             how = subject.task.probe, WAITING_S, self._settings.interface
-            return links.measure_link(visit, peer.visit, *how)
+            found = links.measure_link(visit, peer.visit, *how)
+            # Now, or it would count as the cost of the peer's own next sample, and starve that.
+            peers_s = peer._charge()
+            return found
 
         burst = self._in_turn(name, measure, peer)
         if put_off:
@@ -280,6 +284,6 @@ class Station:
             telling = burst.wrong or pace.fallen != fallen or len(pace.samples) == MIN_SAMPLES
             self.latest, self.samples = self.latest | {name: burst}, self.samples + 1
             self._report(News(visit.sighting(), burst, telling=telling))
-        cost_s = self._charge()
+        cost_s = self._charge() + peers_s  # We serve the peer's samples as it serves ours.
         pace.cost_s += (max(cost_s, 1e-3) - pace.cost_s) / 2 if burst else 0
         return 0
