@@ -1,8 +1,8 @@
 """`watch` on the testbed.
 
-python -m benchmarks.watch cost             its CPU time on a node, and an owner's slowdown
-python -m benchmarks.watch live             how soon it notices a slower link, beside a fixed rate
-python -m benchmarks.watch soak [MINUTES]   50 nodes, with cuts and restarts
+python -m benchmarks.watch cost                   its CPU time on a node, and an owner's slowdown
+python -m benchmarks.watch live [BUDGET CALM_S]   its delay for a slower link, beside a fixed rate
+python -m benchmarks.watch soak [MINUTES]         50 nodes, with cuts and restarts
 """
 
 import contextlib
@@ -43,8 +43,6 @@ FIXED_RATE = (
     "from nodescope.scheduler.watch import schedule as s;"
     "s.HURRY, s.POWER, s.REGULAR_SHARE = 0, 0, 1;"
 )
-# Before the fault. Both sides begin with nothing saved, and confirming needs some savings.
-LIVE_CALM_S = (120, 130)
 LIVE_LIMIT_S = 120
 
 
@@ -91,7 +89,8 @@ def cost():
         )
 
 
-def live():
+def live(budget=4, calm_s=120):
+    """Both sides begin with nothing saved, and have `calm_s` to save before the fault."""
     with temporary_cluster(4, distinct=True) as cluster:
         sides = {"": ("node1", "node2"), FIXED_RATE: ("node3", "node4")}
 
@@ -115,7 +114,7 @@ def live():
                 )
                 history.execute(f"UPDATE watches SET document = {fresh}", [time.time()])
                 history.commit()
-            words = *options(nodes, f"{nodes[0]}.db"), "--budget", 4, "--hold", 0
+            words = *options(nodes, f"{nodes[0]}.db"), "--budget", budget, "--hold", 0
             words += "--alert-on", "degraded", "--for", wait_s + LIVE_LIMIT_S
             with watching(
                 cluster, *words, patch=patch, stderr=subprocess.PIPE, text=True
@@ -132,7 +131,8 @@ def live():
         rng, delays = random.Random(1), []
         with ThreadPoolExecutor() as pool:  # Side by side, since both hardly use the CPU.
             for _ in range(MIN_PAIRS):
-                delays.append([*pool.map(delay_s, sides, [rng.uniform(*LIVE_CALM_S)] * 2)])
+                wait_s = float(calm_s) + rng.uniform(0, 10)
+                delays.append([*pool.map(delay_s, sides, [wait_s] * 2)])
                 print("adaptive {:.1f} s, fixed {:.1f} s".format(*delays[-1]), flush=True)
         ours, rival = (iter(column).__next__ for column in zip(*delays, strict=True))
         found = interleave(ours, rival, MIN_PAIRS)

@@ -14,6 +14,12 @@ from pathlib import Path
 
 import pytest
 
+from nodescope.inventory.hosts import Host
+from nodescope.inventory.records import Reason
+from nodescope.inventory.transports import Access, Transport
+from nodescope.probes.catalogue import select_probes
+from nodescope.scheduler.fleet import Fleet
+from nodescope.scheduler.watch.station import Settings, Station
 from tests.testbed import wait_until
 
 RULES = Path(__file__).parent.parent / "docs/examples/alerts.yml"
@@ -125,6 +131,23 @@ def test_the_budget_holds_across_a_restart(cli, on):
         for _ in range(2)
     ]
     assert counts == [1, 0]
+
+
+def test_a_peer_has_paid_for_a_link_before_its_own_next_sample(distinct_cluster):
+    settings, news = Settings(select_probes(["net-bandwidth"]), 0.01, 0.02), []
+    with Fleet(Access(Transport.AUTO, distinct_cluster.ssh_config)) as fleet:
+        ours, peer = (
+            Station(Host(name), settings, fleet, news.append, threading.Event())
+            for name in ("node1", "node2")
+        )
+        ours.peers["node2"], peer.peers["node1"] = peer, ours
+        ours._connect()
+        peer._connect()
+        [name], before_s = ours.schedule.paces, peer.cpu_s
+        ours._sample(name, Reason.SCHEDULED, anyway=True)
+        assert news[-1].burst.capacity > 0
+        paid_s = peer.cpu_s - before_s
+        assert peer._charge() < paid_s / 2
 
 
 def test_prometheus_scrapes_it_and_accepts_the_rules(cli, cluster, on, need, tmp_path):
