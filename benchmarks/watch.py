@@ -89,7 +89,7 @@ def cost():
         )
 
 
-def live(budget=4, calm_s=120):
+def live(budget=1, calm_s=180):
     """Both sides begin with nothing saved, and have `calm_s` to save before the fault."""
     with temporary_cluster(4, distinct=True) as cluster:
         sides = {"": ("node1", "node2"), FIXED_RATE: ("node3", "node4")}

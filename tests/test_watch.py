@@ -18,7 +18,7 @@ from nodescope.inventory.hosts import Host
 from nodescope.inventory.records import Reason
 from nodescope.inventory.transports import Access, Transport
 from nodescope.probes.catalogue import select_probes
-from nodescope.scheduler.fleet import Fleet
+from nodescope.scheduler.fleet import Fleet, in_parallel
 from nodescope.scheduler.watch.station import Settings, Station
 from tests.testbed import wait_until
 
@@ -133,21 +133,40 @@ def test_the_budget_holds_across_a_restart(cli, on):
     assert counts == [1, 0]
 
 
-def test_a_peer_has_paid_for_a_link_before_its_own_next_sample(distinct_cluster):
-    settings, news = Settings(select_probes(["net-bandwidth"]), 0.01, 0.02), []
+@pytest.fixture
+def ends(distinct_cluster):
+    """The stations at both ends of a link."""
+    settings = Settings(select_probes(["net-bandwidth"]), 0.01, 0.02)
     with Fleet(Access(Transport.AUTO, distinct_cluster.ssh_config)) as fleet:
-        ours, peer = (
-            Station(Host(name), settings, fleet, news.append, threading.Event())
+        one, other = (
+            Station(Host(name), settings, fleet, lambda news: None, threading.Event())
             for name in ("node1", "node2")
         )
-        ours.peers["node2"], peer.peers["node1"] = peer, ours
-        ours._connect()
-        peer._connect()
-        [name], before_s = ours.schedule.paces, peer.cpu_s
-        ours._sample(name, Reason.SCHEDULED, anyway=True)
-        assert news[-1].burst.capacity > 0
-        paid_s = peer.cpu_s - before_s
-        assert peer._charge() < paid_s / 2
+        one.peers["node2"], other.peers["node1"] = other, one
+        one._connect()
+        other._connect()
+        yield one, other
+
+
+def sample_link(station, before=lambda: None):
+    with station._in_use:
+        before()
+        station._sample(*station.schedule.paces, Reason.SCHEDULED, anyway=True)
+
+
+def test_a_peer_has_paid_for_a_link_before_its_own_next_sample(ends):
+    ours, peer = ends
+    before_s = peer.cpu_s
+    sample_link(ours)
+    paid_s = peer.cpu_s - before_s
+    assert (ours.samples, peer._charge() < paid_s / 2) == (1, True)
+
+
+def test_both_ends_get_their_sample_when_they_want_a_link_at_once(ends, monkeypatch):
+    monkeypatch.setattr("nodescope.scheduler.watch.station.TURN_WAIT_S", 20)
+    together = threading.Barrier(2)
+    in_parallel(lambda station: sample_link(station, together.wait), ends)
+    assert [station.samples for station in ends] == [1, 1]
 
 
 def test_prometheus_scrapes_it_and_accepts_the_rules(cli, cluster, on, need, tmp_path):

@@ -221,14 +221,24 @@ class Station:
         while peer and not (peer.visit.reached or peer.visit.error or self._stop.wait(0.1)):
             pass
 
+    def _borrow(self, peer: "Station") -> bool:
+        """Take its lock beside ours, in the order of names, or each could wait for the other."""
+        if self.name < peer.name:
+            return peer._in_use.acquire(timeout=TURN_WAIT_S)
+        self._in_use.release()
+        try:
+            return peer._in_use.acquire(timeout=TURN_WAIT_S)
+        finally:
+            self._in_use.acquire()
+
     def _in_turn(
         self, name: str, measure: Callable[[], Burst | None], peer: "Station | None" = None
     ) -> Burst | None:
         """What goes wrong, short of losing the node, is only noted."""
         try:
             with contextlib.ExitStack() as held:
-                if peer:  # With a limit, since it may be waiting for us in the same way.
-                    if not peer._in_use.acquire(timeout=random.uniform(1, TURN_WAIT_S)):
+                if peer:
+                    if not self._borrow(peer):
                         return None
                     held.callback(peer._in_use.release)
                     if not peer.load:
