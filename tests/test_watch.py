@@ -1,6 +1,7 @@
 """`watch` on real SSH nodes, with real receivers and a real Prometheus."""
 
 import contextlib
+import gc
 import http.server
 import json
 import os
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import threading
 import urllib.request
+import weakref
 from pathlib import Path
 
 import pytest
@@ -167,6 +169,34 @@ def test_both_ends_get_their_sample_when_they_want_a_link_at_once(ends, monkeypa
     together = threading.Barrier(2)
     in_parallel(lambda station: sample_link(station, together.wait), ends)
     assert [station.samples for station in ends] == [1, 1]
+
+
+def test_a_lost_connection_is_forgotten_once_there_is_a_new_one(cluster):
+    settings, stop = Settings(select_probes(["flops"]), 0.01, 0.02), threading.Event()
+    with Fleet(Access(Transport.AUTO, cluster.ssh_config)) as fleet:
+        station = Station(Host("node1"), settings, fleet, lambda news: None, stop)
+        station._attend = lambda: [station.visit.look() for _ in iter(stop.is_set, True)]
+        thread = threading.Thread(target=station.run)
+        thread.start()
+        try:
+            wait_until(lambda: station.load, "a connection", 30)
+            for _ in range(2):  # The first may be held by the traceback of a library's import.
+                lost = weakref.ref(station.visit)
+                for pid in cluster.pids("node1", "nodescope-agent"):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+                wait_until(
+                    lambda lost=lost: (
+                        station.visit is not lost() and station.load and not station.failure
+                    ),
+                    "a new connection",
+                    30,
+                )
+            gc.collect()
+            assert lost() is None
+        finally:
+            stop.set()
+            thread.join()
 
 
 def test_prometheus_scrapes_it_and_accepts_the_rules(cli, cluster, on, need, tmp_path):

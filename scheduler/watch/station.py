@@ -98,15 +98,18 @@ class Station:
             self._fleet.leave(visit)
             if visit.error.status == "queued":  # A full node has not failed.
                 return
-            if not self.failure or self.failure.cause != visit.error.cause:
-                seen = Sighting(self.name, time.time(), error=visit.error)
-                self._report(News(seen, note=visit.error.cause, telling=True))
-            self.failure, self.failed = visit.error, time.time()
+            self._lost(visit.error)
             if self._settings.once:
                 return
             pause_s = RETRY_S[0] if time.monotonic() - began > RETRY_S[1] else pause_s
             self._stop.wait(pause_s * random.uniform(0.5, 1))
             pause_s = min(2 * pause_s, RETRY_S[1])
+
+    def _lost(self, error: NodeError) -> None:
+        if not self.failure or self.failure.cause != error.cause:
+            seen = Sighting(self.name, time.time(), error=error)
+            self._report(News(seen, note=error.cause, telling=True))
+        self.failure, self.failed = error, time.time()
 
     def _connect(self) -> None:
         visit, now = self.visit, time.time()

@@ -1,8 +1,6 @@
 """Watching many nodes: storing what the stations find, judging it, and raising alerts."""
 
 import contextlib
-import ctypes
-import gc
 import queue
 import threading
 import time
@@ -27,6 +25,7 @@ from nodescope.scheduler.health import verdicts, wording
 from nodescope.scheduler.links import DEFAULT_ROUNDS, pair_rounds
 from nodescope.scheduler.recorder import swings
 from nodescope.scheduler.threads import Threads
+from nodescope.scheduler.watch import memory
 from nodescope.scheduler.watch.alarms import Alarm, alert
 from nodescope.scheduler.watch.receivers import Receiver
 from nodescope.scheduler.watch.station import News, Settings, Station
@@ -47,13 +46,6 @@ class Alerting:
     receivers: Sequence[Receiver]
     verdicts: Collection[str]  # Those that count as trouble.
     hold_s: float
-
-
-def _give_back_memory() -> None:
-    gc.collect()  # Lost connections are cycles, which the command line collects too rarely.
-    # glibc keeps what was freed in an arena for each of many threads, unless it is asked.
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 class Watcher:
@@ -85,6 +77,7 @@ class Watcher:
 
     def run(self, until: float, each_tick: Callable[[], None]) -> None:
         """Until that time on the monotonic clock, `stopping`, or the end of a single round."""
+        memory.share_one_heap()
         lease = Lease(self._history, [station.name for station in self.stations])
         self._restore(lease.take())
         threads = [self._threads.start(station.run) for station in self.stations]
@@ -196,7 +189,7 @@ class Watcher:
             self._stale.clear()
             with self._tolerant():
                 self._judge()
-            _give_back_memory()
+            memory.give_back()
             self._stop.wait(max(1, (time.monotonic() - began) / JUDGING_SHARE))
             if began > tidied + TIDY_EVERY_S and not self._stop.is_set():
                 with self._tolerant():
