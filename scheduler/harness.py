@@ -125,7 +125,7 @@ class Measurement:
             if probe.waits:
                 paces = rates
                 if probe.group == "network" and probe.higher_is_better:
-                    paces = smoothed_rates((row.work, row.wall_s) for row in rows)[self.warmups :]
+                    paces = smoothed_rates([(r.work, r.wall_s) for r in rows])[self.warmups :]
                 capacity = max(work / wall_s, statistics.median(sorted(paces)[len(paces) // 2 :]))
                 # Its own system time looks like a rival's, so go by the load just before it.
                 quiet = all(is_calm(x) and x.cores >= 1 for x in self.around)

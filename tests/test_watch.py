@@ -10,8 +10,10 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -169,6 +171,39 @@ def test_both_ends_get_their_sample_when_they_want_a_link_at_once(ends, monkeypa
     together = threading.Barrier(2)
     in_parallel(lambda station: sample_link(station, together.wait), ends)
     assert [station.samples for station in ends] == [1, 1]
+
+
+def test_a_link_costs_what_both_ends_spent(ends, monkeypatch):
+    ours, peer = ends
+    monkeypatch.setattr(peer, "_charge", lambda: 10)
+    sample_link(ours)
+    assert [round(pace.cost_s) for pace in ours.schedule.paces.values()] == [5]
+
+
+@pytest.mark.parametrize("once", [False, True])
+def test_a_link_is_not_skipped_for_a_peer_in_use(ends, monkeypatch, once):
+    monkeypatch.setattr("nodescope.scheduler.watch.station.TURN_WAIT_S", 0.05)
+    ours, peer = ends
+    ours._settings = replace(ours._settings, once=once)
+    with peer._in_use:
+        thread = threading.Thread(target=sample_link, args=[ours])
+        thread.start()
+        thread.join(1)
+    thread.join()
+    [pace] = ours.schedule.paces.values()
+    assert (ours.samples, bool(pace.last)) == (once, once)  # Taken, or else still due.
+
+
+def test_a_link_waits_for_a_peer_that_has_overspent(ends):
+    ours, peer = ends
+    sample_link(ours)
+    [pace] = ours.schedule.paces.values()
+    ours.schedule.credit_s, pace.due, ours._is_busy = 100, 0, lambda: False
+    for credit_s, samples in ((-100, 1), (0, 2)):
+        peer.schedule.credit_s, peer.schedule.credited = credit_s, time.time()
+        with ours._in_use:
+            ours._step()
+        assert ours.samples == samples
 
 
 def test_a_lost_connection_is_forgotten_once_there_is_a_new_one(cluster):

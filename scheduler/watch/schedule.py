@@ -94,6 +94,10 @@ class Schedule:
         self.spend(0, now)
         return now + max(0.0, cost_s - self.credit_s) / self.budget
 
+    def debt_s(self, now: float) -> float:
+        """Changes nothing, so that another node's thread may ask."""
+        return -self.credit_s - self.budget * max(0.0, now - self.credited)
+
     def next(
         self, now: float, busy: bool = False, without: Collection[str] = ()
     ) -> tuple[float, str, Reason]:

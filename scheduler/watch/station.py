@@ -30,6 +30,7 @@ CONNECTING_S = 0.05  # What sshd and a login cost the node.
 BUSY_PATIENCE_S = 600  # A model waits so long for an idle node.
 BUSY_ROUNDS_S = 3600  # Single rounds sample a busy node no more often.
 TURN_WAIT_S = 2
+ROUND_PEER_WAIT_S = 180  # A single round has no later chance.
 ROUND_CONFIRMATIONS = 12
 
 
@@ -51,6 +52,10 @@ class News:
     burst: Burst | None = None
     note: str = ""
     telling: bool = False  # Whether it may change a verdict.
+
+
+class PeerInUse(Exception):
+    """The other end of a link is taking a sample of its own."""
 
 
 class Station:
@@ -178,10 +183,19 @@ class Station:
             return not harness.is_calm(load)
         return load.busy > others_limit(load.cpus)
 
+    def _withheld(self, now: float) -> list[str]:
+        """Series without a model yet, and links whose other end has overspent."""
+        names = self.sampler.unready()
+        for name, pace in self.schedule.paces.items():
+            peer = self.peers.get(self.sampler.subjects[name].peer)
+            if peer and pace.last and peer.schedule.debt_s(now) > pace.cost_s:
+                names.append(name)
+        return names
+
     def _step(self) -> float:
         """Do what is due. Returns how long to wait."""
         now, busy = time.time(), self._is_busy()
-        when, name, reason = self.schedule.next(now, busy, self.sampler.unready())
+        when, name, reason = self.schedule.next(now, busy, self._withheld(now))
         # One first sample on credit, so that even a short watch has something to show.
         first = name and not any(pace.last for pace in self.schedule.paces.values())
         if when <= now or first:
@@ -226,11 +240,12 @@ class Station:
 
     def _borrow(self, peer: "Station") -> bool:
         """Take its lock beside ours, in the order of names, or each could wait for the other."""
+        wait_s = ROUND_PEER_WAIT_S if self._settings.once else TURN_WAIT_S
         if self.name < peer.name:
-            return peer._in_use.acquire(timeout=TURN_WAIT_S)
+            return peer._in_use.acquire(timeout=wait_s)
         self._in_use.release()
         try:
-            return peer._in_use.acquire(timeout=TURN_WAIT_S)
+            return peer._in_use.acquire(timeout=wait_s)
         finally:
             self._in_use.acquire()
 
@@ -241,11 +256,12 @@ class Station:
         try:
             with contextlib.ExitStack() as held:
                 if peer:
-                    if not self._borrow(peer):
-                        return None
-                    held.callback(peer._in_use.release)
+                    if borrowed := peer.load and self._borrow(peer):
+                        held.callback(peer._in_use.release)
                     if not peer.load:
                         raise NodeError("lost", f"{peer.name} is not connected")
+                    if not borrowed:
+                        raise PeerInUse
                 visits = [self.visit, *([peer.visit] if peer else [])]
                 held.enter_context(self._fleet.turn(visits, TURN_WAIT_S, fatal=False))
                 self._looked()
@@ -280,7 +296,12 @@ class Station:
             peers_s = peer._charge()
             return found
 
-        burst = self._in_turn(name, measure, peer)
+        try:
+            burst = self._in_turn(name, measure, peer)
+        except PeerInUse:  # It stays due.
+            if self._settings.once:
+                self._say(name, f"{name} not measured: {subject.peer} stayed in use")
+            return TURN_WAIT_S / 2
         if put_off:
             self._charge()
             return LOOK_EVERY_S

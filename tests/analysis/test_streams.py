@@ -18,3 +18,8 @@ def test_catching_up_is_not_taken_for_speed(seed):
 
 def test_a_fall_and_small_noise_are_kept():
     assert smoothed_rates([(10, 1), (11, 1), (10, 2)]) == [10, 11, 5]
+
+
+@pytest.mark.parametrize("rates", [[50] * 8 + [100] * 8, [100] * 6 + [50] * 4 + [100] * 6])
+def test_the_rate_after_a_rival_has_left_is_kept(rates):
+    assert smoothed_rates([(rate, 1) for rate in rates]) == rates
