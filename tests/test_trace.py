@@ -109,7 +109,7 @@ def test_each_cause_is_told_from_the_others(cli, bed, built):
 
     assert straggler("heavy=2", "steps=20")[0] == {"node": "node3", "rank": 2, "cause": "more-work"}
     bed.throttle("node2", 20)
-    found, said = straggler("steps=100")
+    found, said = straggler("steps=250")  # Well past the first live lines, even on a fast CPU.
     assert found == {"node": "node2", "rank": 1, "cause": "limited-node"}
     assert "wait for rank 1 on node2, which is short of CPU time" in said
     bed.throttle("node2", 0)
