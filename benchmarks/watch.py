@@ -154,9 +154,7 @@ def _upset(cluster, rng, seconds, watcher):
         assert watcher.poll() is None, "the watcher has ended"
         cut, restarted = rng.sample(cluster.names, 2)
         cluster.cut(cut)
-        for pid in cluster.pids(restarted, "nodescope-agent"):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        cluster.kill_agents(restarted)
         cluster.configure_sshd(restarted)
         time.sleep(rng.uniform(5, 25))
         cluster.heal(cut)

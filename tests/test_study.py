@@ -1,6 +1,5 @@
 """The study: its programs' answers, its policies, its statistics, and whole runs on real nodes."""
 
-import contextlib
 import itertools
 import json
 import os
@@ -284,9 +283,7 @@ def test_a_lost_node_costs_only_its_seed_a_restart(cli, distinct_cluster, tmp_pa
     rest = ("--mix", "cpu", "--policies", "least-load,nodescope", "--save", "saved.json")
     process = cli.start("study", *nodes, *TINY, *rest)
     next(line for line in process.stderr if line.startswith("[1/4]"))
-    for pid in distinct_cluster.pids("node2", "nodescope-agent"):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+    distinct_cluster.kill_agents("node2")
     stdout, stderr = process.stdout.read(), process.stderr.read()
     assert process.wait() == 3, stderr
     assert "starts again on node1" in stderr

@@ -217,9 +217,7 @@ def test_a_lost_connection_is_forgotten_once_there_is_a_new_one(cluster):
             wait_until(lambda: station.load, "a connection", 30)
             for _ in range(2):  # The first may be held by the traceback of a library's import.
                 lost = weakref.ref(station.visit)
-                for pid in cluster.pids("node1", "nodescope-agent"):
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGKILL)
+                cluster.kill_agents("node1")
                 wait_until(
                     lambda lost=lost: (
                         station.visit is not lost() and station.load and not station.failure

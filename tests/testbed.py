@@ -235,6 +235,11 @@ class Cluster:
                 parents[pid] = int(stat.rpartition(")")[2].split()[1])
         return [pid for pid, parent in parents.items() if parent not in pids]
 
+    def kill_agents(self, node):
+        for pid in self.pids(node, "nodescope-agent"):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
     def files(self, node):
         """All that is in the node's HOME, TMPDIR and /dev/shm, by the paths that it sees."""
         return sorted(

@@ -84,19 +84,18 @@ class Schedule:
         usual_s = max(wanted_s, self._round_s) / (REGULAR_SHARE * self.budget)
         return {name: usual_s * pace.rarity / pace.urgency for name, pace in self.paces.items()}
 
+    def balance_s(self, now: float) -> float:
+        """Before the cap on savings. Changes nothing, so that another node's thread may ask."""
+        return self.credit_s + self.budget * max(0.0, now - self.credited)
+
     def spend(self, cost_s: float, now: float) -> None:
         most_s = max([SAVED_ROUNDS * self._round_s, *(p.cost_s for p in self.paces.values())])
-        earned_s = self.budget * max(0.0, now - self.credited)
-        self.credit_s, self.credited = min(most_s, self.credit_s + earned_s) - cost_s, now
+        self.credit_s, self.credited = min(most_s, self.balance_s(now)) - cost_s, now
 
     def paid_for(self, cost_s: float, now: float) -> float:
         """When so much will have been saved."""
         self.spend(0, now)
         return now + max(0.0, cost_s - self.credit_s) / self.budget
-
-    def debt_s(self, now: float) -> float:
-        """Changes nothing, so that another node's thread may ask."""
-        return -self.credit_s - self.budget * max(0.0, now - self.credited)
 
     def next(
         self, now: float, busy: bool = False, without: Collection[str] = ()

@@ -111,6 +111,7 @@ class Station:
             pause_s = min(2 * pause_s, RETRY_S[1])
 
     def _lost(self, error: NodeError) -> None:
+        """Apart from `run`, whose locals would keep the old connection alive."""
         if not self.failure or self.failure.cause != error.cause:
             seen = Sighting(self.name, time.time(), error=error)
             self._report(News(seen, note=error.cause, telling=True))
@@ -188,7 +189,7 @@ class Station:
         names = self.sampler.unready()
         for name, pace in self.schedule.paces.items():
             peer = self.peers.get(self.sampler.subjects[name].peer)
-            if peer and pace.last and peer.schedule.debt_s(now) > pace.cost_s:
+            if peer and pace.last and peer.schedule.balance_s(now) < -pace.cost_s:
                 names.append(name)
         return names
 
