@@ -124,6 +124,22 @@ def test_a_quota_is_not_taken_for_a_slow_link(queued, rate, cause):
     assert (found["straggler"] or {}).get("cause") == cause
 
 
+@pytest.mark.parametrize(("rate", "named"), [(0.01, ("a", "slow-link")), (2, ("b", "busy-node"))])
+def test_a_slow_link_outweighs_a_busy_look_at_the_rank_that_it_makes_late(rate, named):
+    class Evidence:
+        def load(self, node):
+            return load(steal=0.15) if node == "b" else load()
+
+        def links(self, nodes):
+            return {"net-bandwidth": {("a", "b"): rate, ("a", "c"): rate, ("b", "c"): 2}}
+
+    found = summary((1, 1, 1), flows=[(0, 1, 1e10)]) | {"seconds": 10}
+    for row, caused_s in zip(found["ranks"], (1, 8, 0), strict=True):
+        row |= {"mpi_seconds": 9, "transfer_seconds": 5, "caused_seconds": caused_s}
+    judge(found, Evidence())
+    assert (found["straggler"]["node"], found["straggler"]["cause"]) == named
+
+
 def test_a_coordinator_is_no_yardstick():
     judge(found := summary((0.01, 2, 2.1)), None)
     assert found["straggler"] is None

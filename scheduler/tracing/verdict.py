@@ -54,8 +54,9 @@ def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
     # Waiting for a rank that was not seen looks like moving data.
     whole = len(rows) == summary["size"]
     talkative, found = whole and transfer_s > MOSTLY_TALK * seconds, None
-    if evidence and known and not lag:
-        found = _held_up_in_mpi(efforts, seconds, evidence)
+    in_mpi, starved = known and not lag, find_starved(efforts, seconds)
+    if evidence and in_mpi and starved:
+        found = _held_up_in_mpi(starved, efforts, seconds, evidence)
     elif (
         evidence
         and lag
@@ -71,6 +72,9 @@ def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
         and transfer_s > max(WORTH_PROBING_S, lag.excess_s if lag else 0)
     ):
         found = slow_link(summary, evidence)
+    # Last, since a slow link also makes one rank late for the others.
+    if evidence and in_mpi and not (found or starved) and (late := _most_charged(efforts)):
+        found = _held_up_in_mpi(late, efforts, seconds, evidence)
     if lag and not found:
         found = _explain(lag, efforts, evidence)
     if found:
@@ -142,16 +146,16 @@ def _explain(lag: Lag, efforts: Sequence[Effort], evidence: Evidence | None) -> 
     )
 
 
+def _most_charged(efforts: Sequence[Effort]) -> Effort | None:
+    who = max(efforts, key=lambda effort: effort.caused_s or 0)
+    others = [effort.caused_s or 0 for effort in efforts if effort.node != who.node]
+    return who if others and (who.caused_s or 0) >= 2 * statistics.median_low(others) else None
+
+
 def _held_up_in_mpi(
-    efforts: Sequence[Effort], seconds: float, evidence: Evidence
+    who: Effort, efforts: Sequence[Effort], seconds: float, evidence: Evidence
 ) -> Finding | None:
     """In a job that hardly computes, a rank loses its CPU inside MPI's calls."""
-    who = find_starved(efforts, seconds)
-    if not who:
-        who = max(efforts, key=lambda effort: effort.caused_s or 0)
-        others = [effort.caused_s or 0 for effort in efforts if effort.node != who.node]
-        if not others or (who.caused_s or 0) < 2 * statistics.median_low(others):
-            return None
     if (caused_s := who.caused_s or 0) < LEAST_LOSS * seconds * (len(efforts) - 1):
         return None
     if not (found := _hindrance(who.node, efforts, evidence)):
