@@ -88,11 +88,12 @@ def _name(recording: Recording, region: bool, key: int) -> str:
 def _detail_from(recording: Recording, origin: int) -> int:
     """A short trace is drawn from its first call after MPI_Init, and a long one from its middle."""
     ranks = recording.traced
+    if sum(rank.events for rank in ranks) <= DETAIL_CALLS:
+        # An imported trace has no clocks, and need not begin with MPI_Init.
+        starts = (recording.read(rank, 0, 1)["leave" if rank.clock else "enter"] for rank in ranks)
+        return min(int(start[0]) for start in starts) - origin
     busiest = max(ranks, key=lambda rank: rank.events)
-    if sum(rank.events for rank in ranks) <= DETAIL_CALLS and busiest.clock:
-        return int(recording.read(busiest, 0, 1)["leave"][0]) - origin
-    place = busiest.events // 2 if sum(rank.events for rank in ranks) > DETAIL_CALLS else 0
-    return int(recording.read(busiest, place, 1)["enter"][0]) - origin
+    return int(recording.read(busiest, busiest.events // 2, 1)["enter"][0]) - origin
 
 
 def _rank(rank: Rank, account: Account) -> dict[str, Any]:
