@@ -238,3 +238,21 @@ def test_the_wrong_compiler_or_a_node_left_out_does_not_harm_the_job(cli, bed, b
     assert (done.returncode, "begun" in done.stderr, "no absent" in done.stderr) == (1, False, True)
     done = cli(*words(bed, 2, *program))
     assert (done.returncode, "--overwrite" in done.stderr) == (2, True)
+
+
+def test_only_a_traces_own_files_are_replaced(cli, bed, built, tmp_path):
+    (streams := tmp_path / "out/traces").mkdir(parents=True)
+    (streams / "notes.def").write_text("mine")
+    for ranks, options in ((3, ["--no-probe"]), (2, ["--no-probe", "--overwrite"])):
+        done = cli(*words(bed, ranks, built("steps.cpp"), "steps=2", options=options))
+        assert done.returncode == 0, done.stderr
+    assert sorted(path.name for path in streams.glob("*.evt")) == ["0.evt", "1.evt"]
+    assert (streams / "notes.def").read_text() == "mine" and len(flights(tmp_path / "out")) == 4
+    again = cli("trace", "--json", "--workload", "again", "-o", "copy", "out").json
+    assert again == done.json | {"workload": "again"}
+
+
+def test_a_missing_program_leaves_no_folder(cli, bed, tmp_path):
+    done = cli(*words(bed, 2, "./absent"))
+    assert (done.returncode, "could not be started" in done.stderr) == (127, True)
+    assert not (tmp_path / "out").exists()

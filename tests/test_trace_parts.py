@@ -211,3 +211,11 @@ def test_a_short_trace_is_drawn_from_the_first_rank_to_leave_mpi_init(tmp_path, 
     timeline = merge(recording, "job", []).timeline
     assert timeline["window"] == [100e-9, 610e-9]
     assert timeline["messages"] == [[early, 200e-9, late, 610e-9, 8]]
+
+
+@pytest.mark.parametrize("word", ["./app", "mistyped"])
+def test_a_forgotten_launcher_is_named(cli, tmp_path, word):
+    (tmp_path / "app").touch(0o755)
+    done = cli("trace", "-o", "out", "--", word)
+    assert (done.returncode, "not mpirun" in done.stderr, ".otf2" in done.stderr) == (2, True, True)
+    assert not (tmp_path / "out").exists()

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 BUFFER_BYTES = (1 << 10, 1 << 30)
 MANY_EVENTS = 300_000  # These take some seconds to merge.
+CANNOT_RUN = (126, 127)  # A shell's exit statuses.
 NOTHING_TRACED = (
     "no rank was traced. The program may not have reached MPI_Init, may be linked statically or "
     "be Fortran under Open MPI or with mpi_f08, or may have run on nodes that -w should name"
@@ -90,7 +91,7 @@ def trace(
     if name.lower() in PROFILES:
         raise InputError(f"{name} is a built-in profile. Choose another name with --workload.")
     path, status = Path(command[0]), 0
-    if path.is_dir() or path.suffix.lower() == ".otf2" or (len(command) == 1 and path.is_file()):
+    if path.is_dir() or path.suffix.lower() == ".otf2":
         if command[1:]:
             raise InputError(f"put options before the trace's name, and not {command[1]} after it.")
         summary, files = _read(path, name, choices, setup)
@@ -111,20 +112,24 @@ def _read(path: Path, name: str, choices: _Choices, setup: Setup) -> tuple[Any, 
     from nodescope.scheduler.tracing import summary, verdict
     from nodescope.scheduler.tracing.otf2_reader import read_otf2
 
-    if (path / trace_folder.SUMMARY).exists() and not (name or choices.folder):
-        return summary.read(path / trace_folder.SUMMARY), []
+    own = summary.read(saved) if (saved := path / trace_folder.SUMMARY).exists() else None
+    if own and not (name or choices.folder):
+        return own, []
     anchors = sorted(path.glob("*.otf2")) if path.is_dir() else [path]
     if len(anchors) != 1 or not anchors[0].exists():
         found = "several traces: name one" if anchors[1:] else "no OTF2 trace"
         raise InputError(f"{path} has {found}." if path.is_dir() else f"{path}: no such file.")
     if not trace_folder.has_otf2():
         raise NodescopeError(f"{trace_folder.NO_OTF2}.")
-    title = name or printable(anchors[0].resolve().parent.name)
+    title = name or printable(own["workload"] if own else anchors[0].resolve().parent.name)
     folder = choices.folder and trace_folder.TraceFolder(choices.folder, choices.overwrite, False)
     with folder.opened() if folder else tempfile.TemporaryDirectory(prefix="nodescope-") as raw:
         recording = read_otf2(anchors[0], Path(raw))
         merged = folder.merge(recording, title) if folder else summary.merge(recording, title, [])
-        verdict.judge(merged.summary, None)
+        if own:  # It has what OTF2 lacks: the queueing, and a verdict that saw the nodes.
+            merged.summary.update(own, workload=title)
+        else:
+            verdict.judge(merged.summary, None)
         files = folder.finish(merged.summary) if folder else []
     if name:
         record_job(setup.history, merged.summary, merged.timeline)
@@ -193,7 +198,8 @@ def _record(
         troubles += [(v.name, v.error.cause) for v in visits if v.error and not said[v][1]]
         recording.notes += output.grouped(troubles)
         if not recording.traced:
-            for note in recording.notes or [NOTHING_TRACED]:
+            guess = "the program could not be started" if status in CANNOT_RUN else NOTHING_TRACED
+            for note in recording.notes or [guess]:
                 output.warn(f"nodescope: {note}.")
             raise typer.Exit(status)
         if (events := sum(rank.events for rank in recording.traced)) > MANY_EVENTS:

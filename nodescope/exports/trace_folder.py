@@ -16,12 +16,18 @@ from nodescope.scheduler.tracing.recording import Recording
 from nodescope.scheduler.tracing.summary import Merged, merge
 
 SUMMARY, PERFETTO, ANCHOR = "summary.json", "perfetto.json", "traces.otf2"
-ARCHIVE = (ANCHOR, "traces.def", "traces")
+ARCHIVE = (ANCHOR, "traces.def")
+STREAMS = "traces"  # A folder, in which the user may have files too.
 NO_OTF2 = "OTF2 needs `pip install otf2`, which has no wheel for this machine"
 
 
 def has_otf2() -> bool:
     return importlib.util.find_spec("otf2") is not None
+
+
+def _streams(folder: Path) -> list[Path]:
+    found = (path for kind in ("evt", "def") for path in folder.glob(f"{STREAMS}/*.{kind}"))
+    return [path for path in found if path.stem.isdigit()]
 
 
 class TraceFolder:
@@ -30,22 +36,35 @@ class TraceFolder:
     def __init__(self, path: Path, overwrite: bool, with_archive: bool) -> None:
         self._path, self._with_archive = path, with_archive
         self._names = (SUMMARY, PERFETTO, *ARCHIVE * with_archive)
-        if not overwrite and (found := [name for name in self._names if (path / name).exists()]):
+        if with_archive and (path / STREAMS).is_file():
+            raise InputError(f"{path} has a file named {STREAMS}. Choose another -o.")
+        if not overwrite and (found := self._replaceable(path)):
             raise InputError(
                 f"{path} already has {found[0]}. Choose another -o, or add --overwrite."
             )
+
+    def _replaceable(self, folder: Path) -> list[Path]:
+        """The files of a trace that are in the folder, relative to it."""
+        paths = [folder / name for name in self._names] + _streams(folder) * self._with_archive
+        return [path.relative_to(folder) for path in paths if path.exists()]
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Path]:
         """Yields a folder for the raw events."""
         try:
+            new = not self._path.exists()
             self._path.mkdir(parents=True, exist_ok=True)
             scratch = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=self._path)
         except OSError as error:
             raise InputError(f"cannot write in {self._path}: {error.strerror}.") from None
-        with scratch as name:
-            self._draft = Path(name)
-            yield self._draft
+        try:
+            with scratch as name:
+                self._draft = Path(name)
+                yield self._draft
+        finally:
+            if new:
+                with contextlib.suppress(OSError):  # It goes only if it is empty.
+                    self._path.rmdir()
 
     def merge(self, recording: Recording, workload: str) -> Merged:
         archives = []
@@ -69,11 +88,11 @@ class TraceFolder:
         """Returns the files to open."""
         with self._writing():
             (self._draft / SUMMARY).write_text(json.dumps(summary, indent=1) + "\n")
-            for name in self._names:
-                if (self._draft / name).is_dir():
-                    shutil.rmtree(self._path / name, ignore_errors=True)
-                if (self._draft / name).exists():
-                    (self._draft / name).replace(self._path / name)
+            for old in self._replaceable(self._path):
+                (self._path / old).unlink()
+            for new in self._replaceable(self._draft):
+                (self._path / new).parent.mkdir(exist_ok=True)
+                shutil.move(self._draft / new, self._path / new)
         made = (self._path / name for name in self._names[:3])
         return [path for path in made if path.exists()]
 

@@ -59,8 +59,8 @@ class Launcher:
         found = (i for i, word in enumerate(argv) if _LAUNCHER.fullmatch(os.path.basename(word)))
         if (start := next(found, None)) is None:
             raise InputError(
-                f"{argv[0]} is not mpirun, mpiexec or srun. In a script, put `nodescope trace` "
-                "before the line that starts the job."
+                f"{argv[0]} is not mpirun, mpiexec or srun, nor a trace's folder or .otf2 file. "
+                "In a script, put `nodescope trace` before the line that starts the job."
             )
         self._own = argv[start]
         self.is_srun = os.path.basename(self._own).startswith("srun")
