@@ -121,7 +121,7 @@ def test_a_quota_is_not_taken_for_a_slow_link(queued, rate, cause):
         def links(self, nodes):
             return {"net-bandwidth": {("a", "b"): 2, ("a", "c"): rate, ("b", "c"): rate}}
 
-    found = summary((1, 1, 1), flows=[(0, 2, 1e10)]) | {"seconds": 10}
+    found = summary((1, 1, 1), flows=[(0, 2, 5e9 * rate)]) | {"seconds": 10}
     for row in found["ranks"]:
         row |= {"mpi_seconds": 9, "transfer_seconds": 5, "caused_seconds": 3}
     found["ranks"][2]["starved_in_mpi_seconds"] = queued
@@ -138,11 +138,27 @@ def test_a_slow_link_outweighs_a_busy_look_at_the_rank_that_it_makes_late(rate, 
         def links(self, nodes):
             return {"net-bandwidth": {("a", "b"): rate, ("a", "c"): rate, ("b", "c"): 2}}
 
-    found = summary((1, 1, 1), flows=[(0, 1, 1e10)]) | {"seconds": 10}
+    found = summary((1, 1, 1), flows=[(0, 1, 5e9 * rate)]) | {"seconds": 10}
     for row, caused_s in zip(found["ranks"], (1, 8, 0), strict=True):
         row |= {"mpi_seconds": 9, "transfer_seconds": 5, "caused_seconds": caused_s}
     judge(found, Evidence())
     assert (found["straggler"]["node"], found["straggler"]["cause"]) == named
+
+
+@pytest.mark.parametrize(("size", "cause"), [(1e8, "slow-link"), (3e8, None)])
+def test_a_link_that_the_job_outran_is_not_blamed(size, cause):
+    class Evidence:
+        def load(self, node):
+            return load()
+
+        def links(self, nodes):
+            return {"net-bandwidth": {("a", "b"): 0.01, ("a", "c"): 2, ("b", "c"): 2}}
+
+    found = summary((1, 1, 1), flows=[(1, 0, size)]) | {"seconds": 10}
+    for row in found["ranks"]:
+        row |= {"mpi_seconds": 9, "transfer_seconds": 5}
+    judge(found, Evidence())
+    assert (found["straggler"] or {}).get("cause") == cause
 
 
 def test_a_coordinator_is_no_yardstick():

@@ -72,15 +72,11 @@ class NodeEvidence:
         self._probe([n for n in nodes if n not in self._stored_speeds(nodes)], SPEED_PROBES)
         return self._stored_speeds(nodes)
 
-    def _stored_links(self, since: float) -> Rates:
+    def links(self, nodes: Sequence[str]) -> Rates:
+        """Probed anew, as a user may just have mended one. With the others, to compare with."""
+        self._probe(nodes, teams.LINK_PROBES)
         with self._recorder.tolerant():
             history = self._recorder.history
-            return teams.read_rates(history, [*main_names(history), *self._visits], since)
+            names = [*main_names(history), *self._visits]
+            return teams.read_rates(history, names, time.time() - STALE_S)
         return {}
-
-    def links(self, nodes: Sequence[str]) -> Rates:
-        """With the cluster's other links, to compare them with."""
-        fresh = self._stored_links(self._since).get("net-bandwidth", {})
-        if {*nodes} - {end for pair in fresh if {*pair} <= {*nodes} for end in pair}:
-            self._probe(nodes, teams.LINK_PROBES)
-        return self._stored_links(time.time() - STALE_S)

@@ -7,9 +7,10 @@ from typing import Any
 from nodescope.analysis.stragglers import LEAST_LOSS
 from nodescope.inventory.units import format_number
 from nodescope.scheduler.teams import link_seconds
-from nodescope.scheduler.tracing.findings import Evidence, Finding
+from nodescope.scheduler.tracing.findings import Evidence, Finding, Rates
 
 SLOW_LINK = 2.5  # Times slower than the best.
+OUTRUN = 2  # Times a probe's rate. A job that moved data so fast did not use the link as probed.
 SUSPECTS, WITNESSES = 4, 2  # The nodes with most and least time in transfers are probed.
 
 
@@ -27,14 +28,28 @@ def _talk(summary: Mapping[str, Any]) -> tuple[Counter[str], Counter[str]]:
     return messages, sizes
 
 
+def _outrun(summary: Mapping[str, Any], links: Rates) -> set[frozenset[str]]:
+    """Links whose figures are out of date, or that the job bypassed, as over InfiniBand."""
+    home, sent = {row["rank"]: row["node"] for row in summary["ranks"]}, Counter[tuple[str, str]]()
+    for flow in summary["traffic"]:
+        sent[home[flow["from"]], home.get(flow["to"], "")] += flow["bytes"]
+    return {
+        frozenset((a, b))
+        for (a, b), rate in links.get("net-bandwidth", {}).items()
+        if max(sent[a, b], sent[b, a]) > OUTRUN * rate * 1e9 * summary["seconds"]
+    }
+
+
 def slow_link(summary: Mapping[str, Any], evidence: Evidence) -> Finding | None:
     rows = sorted(summary["ranks"], key=lambda row: -row["transfer_seconds"])
     if len(nodes := [*dict.fromkeys(row["node"] for row in rows)]) < 2:
         return None
     (messages, sizes), probed = _talk(summary), nodes[:SUSPECTS] + nodes[SUSPECTS:][-WITNESSES:]
     worst_s, found = LEAST_LOSS * summary["seconds"], None
-    for probe, rates in evidence.links(probed).items():
-        if not (own := [pair for pair, rate in rates.items() if {*pair} <= {*nodes} and rate]):
+    outrun = _outrun(summary, links := evidence.links(probed))
+    for probe, stored in links.items():
+        rates = {pair: rate for pair, rate in stored.items() if frozenset(pair) not in outrun}
+        if not (own := [pair for pair, rate in rates.items() if {*pair} <= {*probed} and rate]):
             continue
         ends = min(own, key=rates.__getitem__)
         rate, best = rates[ends], max(rates.values())
