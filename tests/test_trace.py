@@ -173,6 +173,8 @@ def test_a_crash_leaves_a_trace_up_to_it(cli, bed, built, tmp_path):
     assert done.returncode == done.json["exit_status"] == 137
     assert traffic(done.json)[1, 0] == (10, 80) and len(flights(tmp_path / "out")) == 20
     assert done.json["ranks"][0]["last_call"] == "MPI_Sendrecv"
+    assert "the trace is cut short: 2 ranks did not finish" in done.json["notes"]
+    assert "Last seen computing: rank 1 on node2." in cli("trace", "out").stdout
     assert_nothing_of_ours(bed)
 
 
@@ -233,7 +235,7 @@ def test_the_wrong_compiler_or_a_node_left_out_does_not_harm_the_job(cli, bed, b
         True,
     )
     done = cli(*words(bed, 2, *program, options=["-x", "node2"]))
-    assert "1 of the 2 ranks are not in the trace" in done.json["notes"]
+    assert "the trace lacks 1 of the 2 ranks" in done.json["notes"]
     done = cli(*words(bed, 2, *program, options=["--mpicc", "absent", "--overwrite"]))
     assert (done.returncode, "begun" in done.stderr, "no absent" in done.stderr) == (1, False, True)
     done = cli(*words(bed, 2, *program))
@@ -249,7 +251,7 @@ def test_only_a_traces_own_files_are_replaced(cli, bed, built, tmp_path):
     assert sorted(path.name for path in streams.glob("*.evt")) == ["0.evt", "1.evt"]
     assert (streams / "notes.def").read_text() == "mine" and len(flights(tmp_path / "out")) == 4
     again = cli("trace", "--json", "--workload", "again", "-o", "copy", "out").json
-    assert again == done.json | {"workload": "again"}
+    assert not again["notes"] and again == done.json | {"workload": "again"}
 
 
 def test_a_missing_program_leaves_no_folder(cli, bed, tmp_path):

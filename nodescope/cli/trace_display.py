@@ -101,11 +101,12 @@ def show_summary(summary: Mapping[str, Any], files: Sequence[Path], everything: 
     _show_calls(summary["calls"])
     stuck = defaultdict(list)
     for row in rows:
-        stuck[row["last_call"]].append(str(row["rank"]))
+        if row["cut_short"]:
+            stuck[row["last_call"]].append(f"{row['rank']} on {row['node']}")
     for call, ranks in stuck.items():
-        if call:
-            some = ", ".join(ranks[: output.FEW]) + ", ..." * (len(ranks) > output.FEW)
-            output.say(f"Last seen in {call}: rank{'s' * (len(ranks) > 1)} {some}.")
+        some = ", ".join(ranks[: output.FEW]) + ", ..." * (len(ranks) > output.FEW)
+        doing = f"in {call}" if call else "computing"
+        output.say(f"Last seen {doing}: rank{'s' * (len(ranks) > 1)} {some}.")
     output.say(summary["verdict"])
     if files:
         output.say(f"Wrote {', '.join(map(str, files))}.")

@@ -113,6 +113,7 @@ class Monitor:
         name = recording.calls[state["name"]]
         rank.inside = name if inside else ""
         finished = name == "MPI_Finalize" and not inside
+        rank.cut_short = not finished
         rank.alive, until = bool(state["alive"]) and not finished, last
         if rank.alive:
             until = max(last, now - rank.shift)

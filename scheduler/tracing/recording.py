@@ -40,6 +40,7 @@ class Rank:
     dropped: int = 0
     totals: Totals | None = None
     alive: bool = False
+    cut_short: bool = False  # Whether it had yet to end MPI_Finalize when it was last seen.
     inside: str = ""  # The call that it was last seen in.
     regions: dict[int, float] = field(default_factory=dict)  # Seconds so far, by name.
 
@@ -89,10 +90,12 @@ class Recording:
     def warnings(self) -> list[str]:
         found = [*self.notes]
         if missing := self.size - len(self.traced):
-            found.append(f"{missing:,} of the {self.size:,} ranks are not in the trace")
+            found.append(f"the trace lacks {missing:,} of the {self.size:,} ranks")
         if dropped := sum(rank.dropped for rank in self.ranks.values()):
             found.append(
                 f"{plural(dropped, 'event')} dropped, so traffic and waits are undercounted. "
                 "Raise --buffer"
             )
+        if short := sum(rank.cut_short for rank in self.traced):
+            found.append(f"the trace is cut short: {plural(short, 'rank')} did not finish")
         return found

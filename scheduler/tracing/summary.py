@@ -114,5 +114,6 @@ def _rank(rank: Rank, account: Account) -> dict[str, Any]:
         "collective_bytes": account.collective_bytes,
         "events": rank.events,
         "dropped": rank.dropped,
+        "cut_short": rank.cut_short,
         "last_call": rank.inside or None,
     }

@@ -121,7 +121,7 @@ def _explain(lag: Lag, efforts: Sequence[Effort], evidence: Evidence | None) -> 
     hindrance = evidence and _hindrance(node, efforts, evidence)
     queued = f"its rank queued for a CPU for {who.starved_s / who.compute_s:.0%} of its computing"
     if lag.stretch > lag.effort and (hindrance or lag.effort < CLEARLY_MORE):
-        crowded = f"it is busy, or its {plural(counts[node], 'rank')} had too few cores"
+        crowded = "it is busy" + f" or short of cores for {counts[node]} ranks" * (counts[node] > 1)
         cause, why = hindrance or ("busy-node", crowded)
         return blame(cause, f"{why}, and {queued}")
     more = f"It has {format_number(round(lag.effort, 1))} times the work"
