@@ -74,7 +74,16 @@ def decompose(times: Floats, speeds: Floats) -> list[Band]:
         band.episodes.append(
             Episode("background", 0, len(rest), spread, shortfall * part, band.scale)
         )
+    _compound([episode for band in bands for episode in band.episodes])
     return bands
+
+
+def _compound(episodes: list[Episode]) -> None:
+    """Each takes its share of what the worse ones leave, so that no series loses more than all."""
+    left = 1.0
+    for episode in sorted(episodes, key=lambda episode: -episode.severity):
+        episode.severity = left * min(1.0, episode.severity)
+        left -= episode.severity
 
 
 @dataclass

@@ -117,3 +117,10 @@ def test_any_series_gives_severities_that_are_numbers(points):
     for episode in (episode for band in bands for episode in band.episodes):
         assert episode.severity >= -1e-9
         assert 0 <= episode.start < episode.stop <= len(points)
+    assert sum(episode.severity for band in bands for episode in band.episodes) <= 1 + 1e-9
+
+
+@seeds
+def test_falls_on_top_of_each_other_weigh_what_they_lost_together(seed):
+    falls = episodes(noise(seed) * np.select([STEPS >= 500, STEPS >= 200], [0.16, 0.4], 1))
+    assert sum(fall.severity for fall in falls) == pytest.approx(0.84, abs=0.01)
