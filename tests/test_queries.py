@@ -31,6 +31,7 @@ def test_latest_values_expire(cli, history):
     found = cli("history", "--latest", "--json").json
     assert [(sample["node"], sample["value"]) for sample in found["samples"]] == [("fresh", 2)]
     assert [entry["node"] for entry in found["expired"]] == ["old", "overdue", "silent"]
+    assert "default/old" in cli("history", "--latest", "--cluster", "all").stderr
     assert len(cli("history", "--latest", "--max-age", "7d", "--json").json["samples"]) == 3
     same = cli("history", "--sql", "select node, value from latest", "--json").json
     assert same == {"columns": ["node", "value"], "samples": [{"node": "fresh", "value": 2}]}

@@ -86,7 +86,8 @@ def history(
         else:
             rows += read_rows(part.history, names, wanted, start, end)
     if expired and not as_json:
-        output.warn(f"{fold({entry['node'] for entry in expired})}: expired values left out")
+        silent = {f"{entry['cluster']}/" * setup.across + entry["node"] for entry in expired}
+        output.warn(f"{fold(silent)}: expired values left out")
     most = 0 if as_json or everything or not sys.stdout.isatty() else SHOWN
     if most and len(rows) > most:
         output.warn(f"These are the last {most} of {len(rows):,}. Add --all, or choose with -w.")

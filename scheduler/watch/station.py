@@ -111,7 +111,7 @@ class Station:
             pause_s = min(2 * pause_s, RETRY_S[1])
 
     def _lost(self, error: NodeError) -> None:
-        """Apart from `run`, whose locals would keep the old connection alive."""
+        """Not within `run`, whose locals would keep the old connection alive."""
         if not self.failure or self.failure.cause != error.cause:
             seen = Sighting(self.name, time.time(), error=error)
             self._report(News(seen, note=error.cause, telling=True))

@@ -1,6 +1,6 @@
 function showRanking(rankings, chosen = 0, shown = 8) {
   if (!rankings.length) {
-    return empty("ranking", "A ranking needs `nodescope probe`, or imported metrics that several nodes share.");
+    return empty("ranking", "A ranking needs `nodescope probe`, or another tool's metrics that several nodes share.");
   }
   const ranking = rankings[chosen];
   const nodes = ranking.nodes.slice(0, shown);
