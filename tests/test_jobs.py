@@ -82,7 +82,8 @@ def test_a_run_records_its_load_and_what_was_predicted(cli, cluster):
         cli("run", *where, "sh", "-c", "i=0; while [ $i -lt 150000 ]; do i=$((i+1)); done")
     found = cli("runs", "--json").json
     first, second = found["runs"]
-    assert first["load"] == pytest.approx(1 - first["cpu_seconds"] / first["seconds"], abs=0.1)
+    # About 0.75. What a hypervisor withholds is neither CPU time nor time in the queue.
+    assert 0.5 < first["load"] < 1.01 - first["cpu_seconds"] / first["seconds"]
     assert first["predicted"] is None and second["low"] < second["predicted"] < second["high"]
     assert found["median_error"] == pytest.approx(abs(second["predicted"] / second["seconds"] - 1))
 

@@ -93,6 +93,7 @@ def test_alerts_come_once_and_survive_restarts(cli, cluster, on, hook, tmp_path)
     cluster.configure_sshd("node2")
     read_until(again, "node2: RECOVERED")
     wait_until(lambda: len(received) > 1, "the recovery")
+    wait_until(lambda: "resolved" in (tmp_path / "alerts").read_text(), "its command")
     again.kill()
     again.wait()
     assert [(a["node"], a["status"]) for a in received] == [

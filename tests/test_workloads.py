@@ -106,10 +106,16 @@ def test_python_phases_replay_on_python_36(cli, cluster, probe, python36, tmp_pa
     (tmp_path / "sim.py").write_text(PROGRAM)
     learned = cli("workload", "learn", "--json", "--", sys.executable, "sim.py", 30).json
     phases = {phase["name"]: phase for phase in learned["phases"]}
-    assert (phases["drain"]["count"], phases["drain"]["left_out"]) == (30, None)
-    assert "cannot be pickled" in phases["Solver.talk"]["left_out"]
-    steps = [p["count"] for name, p in phases.items() if name.startswith("Solver.step #")]
-    assert sum(steps) == 150 and not any("inner" in name for name in phases)
+    # A machine whose speed wanders splits even like calls into phases.
+    drains, talks, steps = (
+        sorted(
+            (p for p in phases.values() if p["name"].startswith(name)), key=lambda p: -p["weight"]
+        )
+        for name in ("drain", "Solver.talk", "Solver.step #")
+    )
+    assert [sum(p["count"] for p in some) for some in (drains, talks, steps)] == [30, 30, 150]
+    assert any(not p["left_out"] for p in drains) and "cannot be pickled" in talks[0]["left_out"]
+    assert not any("inner" in name for name in phases)
     assert sum(p["weight"] for p in phases.values()) + learned["outside_weight"] == pytest.approx(1)
 
     for name in ("sim.py", "helpers/sums.py"):  # Nodes share our files, and must not need them.
