@@ -8,16 +8,18 @@ TEST_PACKAGES := openssh-server openssh-client iproute2 nftables qemu-user binut
 	libopenmpi-dev mpich libmpich-dev g++ gfortran python3-mpi4py otf2-tools
 BENCHMARK_PACKAGES := likwid iperf3 sockperf time hpcc eztrace
 
-.PHONY: run test lint benchmark-tools constraints
+.PHONY: run test test-packages lint benchmark-tools constraints
 
 run: .venv/installed
 	$(BIN)/nodescope probe --transport local
 	$(BIN)/nodescope report -o cluster.html
 
-test: .venv/installed-dev
+test-packages:
 	@scripts/install-packages $(TEST_PACKAGES)
+
+test: .venv/installed-dev test-packages
 	export NODESCOPE_TEST_PYTHON36="$$(scripts/find-python36 .venv/python36)"; \
-	$(if $(ARGS),$(BIN)/pytest $(ARGS),$(BIN)/pytest -m quiet && $(BIN)/pytest -m 'not quiet' -n 2)
+	$(if $(ARGS),$(BIN)/pytest $(ARGS),$(BIN)/pytest -m quiet && $(BIN)/pytest -m 'not quiet' -n 3)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
