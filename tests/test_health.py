@@ -236,6 +236,8 @@ def test_dynamics_add_up_and_lead_to_the_cause(story, cli):
         pytest.approx(0.15, abs=0.02),
     )
     assert "step -15% at" in cli("dynamics").stdout
+    opened = (cli("dynamics", "--all", *top).stdout for top in ((), ("--top", 1)))
+    assert [" more\n" in text for text in opened] == [False, True]
 
 
 @pytest.mark.timeout(400)

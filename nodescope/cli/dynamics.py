@@ -1,5 +1,6 @@
 """`nodescope dynamics`."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from nodescope.scheduler.dynamics import Entity
 
 BARS = "▁▂▃▄▅▆▇█"
-SPARK_WIDTH = 20
+SPARK_WIDTH, TOP = 20, 4
 MIN_RANGE = 0.1  # Of the top speed, so that a steady series looks flat.
 
 
@@ -24,7 +25,10 @@ def dynamics(
     probes: options.Probes = None,
     since: options.Since = None,
     until: options.Until = None,
-    top: Annotated[int, Option("--top", min=1, metavar="N", help="Children to show of each.")] = 4,
+    top: Annotated[
+        int | None,
+        Option("--top", min=1, metavar="N", help=f"Children to show of each: {TOP} without --all."),
+    ] = None,
     everything: Annotated[
         bool, Option("--all", help="Open every branch, not only the worst.")
     ] = False,
@@ -39,10 +43,13 @@ def dynamics(
     if as_json:
         output.print_json(_document(tree))
         return
-    rows = _rows(tree, 0, top, everything, opened=True, stepped=False)
+    rows = _rows(
+        tree, 0, top or (sys.maxsize if everything else TOP), everything, opened=True, stepped=False
+    )
     output.print_table((">severity", "speed", "where"), rows)
     output.say("\nA severity is a share of performance lost, and a parent's is its children's sum.")
-    output.say("Drill down with -w NODE and --probes NAME, or open every branch with --all.")
+    if not everything:
+        output.say("Drill down with -w NODE and --probes NAME, or open every branch with --all.")
 
 
 def tree_of(
