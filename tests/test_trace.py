@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 import time
@@ -96,8 +97,9 @@ def test_a_known_pattern_is_exact_with_clocks_set_apart(cli, bed, built, tmp_pat
     events = json.loads((tmp_path / "out/perfetto.json").read_text())["traceEvents"]
     starts, ends = ({e["id"]: e["ts"] for e in events if e["ph"] == phase} for phase in "sf")
     assert len(starts) == 688 and all(starts[key] <= ends[key] for key in starts)
-    assert traffic(cli("trace", "--json", "out/traces.otf2").json) == expected
     assert cli("trace", "--json", "out").json == summary
+    (tmp_path / "out/summary.json").unlink()  # So that the archive is read.
+    assert traffic(cli("trace", "--json", "out/traces.otf2").json) == expected
     assert_nothing_of_ours(bed)
 
 
@@ -173,7 +175,7 @@ def test_a_crash_leaves_a_trace_up_to_it(cli, bed, built, tmp_path):
     assert done.returncode == done.json["exit_status"] == 137
     assert traffic(done.json)[1, 0] == (10, 80) and len(flights(tmp_path / "out")) == 20
     assert done.json["ranks"][0]["last_call"] == "MPI_Sendrecv"
-    assert "the trace is cut short: 2 ranks did not finish" in done.json["notes"]
+    assert "the trace is cut short, without the end of 2 ranks" in done.json["notes"]
     assert "Last seen computing: rank 1 on node2." in cli("trace", "out").stdout
     assert_nothing_of_ours(bed)
 
@@ -252,9 +254,24 @@ def test_only_a_traces_own_files_are_replaced(cli, bed, built, tmp_path):
     assert (streams / "notes.def").read_text() == "mine" and len(flights(tmp_path / "out")) == 4
     again = cli("trace", "--json", "--workload", "again", "-o", "copy", "out").json
     assert not again["notes"] and again == done.json | {"workload": "again"}
+    assert cli("trace", "--json", "-o", "out", "--overwrite", "out/traces.otf2").json == done.json
+
+    # As another tool's archive, its summary goes only beside it, and is not believed later.
+    shutil.copytree(tmp_path / "out", tmp_path / "other")
+    (tmp_path / "other/summary.json").unlink()
+    assert "another job's" in cli("trace", "-o", "out", "--overwrite", "other").stderr
+    read = cli("trace", "--json", "-o", "other", "--overwrite", "other").json
+    (tmp_path / "other/summary.json").write_text(json.dumps(read | {"size": 9}))
+    assert cli("trace", "--json", "other").json["size"] == 2
+
+
+def test_a_folder_in_a_files_place_is_refused_before_the_job(cli, tmp_path):
+    (tmp_path / "out/perfetto.json").mkdir(parents=True)
+    done = cli("trace", "-o", "out", "--overwrite", "--", "mpirun.openmpi", "true")
+    assert (done.returncode, "a folder named perfetto.json" in done.stderr) == (2, True)
 
 
 def test_a_missing_program_leaves_no_folder(cli, bed, tmp_path):
-    done = cli(*words(bed, 2, "./absent"))
+    done = cli(*words(bed, 2, "./absent", options=["-o", "out/in/side"]))
     assert (done.returncode, "could not be started" in done.stderr) == (127, True)
     assert not (tmp_path / "out").exists()

@@ -1,5 +1,7 @@
 """The parts of tracing that need no nodes."""
 
+import itertools
+import json
 import re
 import socket
 
@@ -145,20 +147,34 @@ def test_a_slow_link_outweighs_a_busy_look_at_the_rank_that_it_makes_late(rate, 
     assert (found["straggler"]["node"], found["straggler"]["cause"]) == named
 
 
-@pytest.mark.parametrize(("size", "cause"), [(1e8, "slow-link"), (3e8, None)])
-def test_a_link_that_the_job_outran_is_not_blamed(size, cause):
+@pytest.mark.parametrize(
+    ("slow", "flows", "collective_bytes", "blamed"),
+    [
+        ("ab ba", [(1, 0, 1e8)], 0, "The link from b to a"),
+        ("ab ba", [(1, 0, 3e8), (0, 1, 1e8)], 0, None),  # Outrun, as over InfiniBand.
+        ("ab ba", [], 1e8, "The link from"),
+        ("ab ba", [], 1e10, None),
+        ("ab ba", [(0, 2, 1e8), (1, 2, 1e8)], 0, None),  # Unused.
+        ("ba bc", [(0, 1, 3e8), (1, 0, 1e8)], 0, "b holds"),  # Slow only to send.
+        ("ab cb", [(0, 1, 1e8), (1, 0, 3e8)], 0, "b holds"),
+        ("ab cb", [(1, 0, 1e8)], 0, None),
+        ("ab ba ac ca", [(0, 1, 3e8)], 0, None),  # Nor is its other link to blame.
+    ],
+)
+def test_a_link_is_blamed_only_for_what_it_carried(slow, flows, collective_bytes, blamed):
     class Evidence:
         def load(self, node):
             return load()
 
         def links(self, nodes):
-            return {"net-bandwidth": {("a", "b"): 0.01, ("a", "c"): 2, ("b", "c"): 2}}
+            pairs = itertools.permutations("abc", 2)
+            return {"net-bandwidth": {(a, b): 0.01 if a + b in slow else 2 for a, b in pairs}}
 
-    found = summary((1, 1, 1), flows=[(1, 0, size)]) | {"seconds": 10}
+    found = summary((1, 1, 1), flows=flows) | {"seconds": 10}
     for row in found["ranks"]:
-        row |= {"mpi_seconds": 9, "transfer_seconds": 5}
+        row |= {"mpi_seconds": 9, "transfer_seconds": 5, "collective_bytes": collective_bytes}
     judge(found, Evidence())
-    assert (found["straggler"] or {}).get("cause") == cause
+    assert found["verdict"].startswith(blamed or "No rank")
 
 
 def test_a_coordinator_is_no_yardstick():
@@ -180,10 +196,11 @@ def test_a_moment_is_too_short_to_judge():
     assert found["straggler"] is None and "too short" in found["verdict"]
 
 
-def test_a_damaged_summary_gets_one_line(cli, tmp_path):
-    (tmp_path / "summary.json").write_text('{"format": 1}')
+@pytest.mark.parametrize(("more", "lacking"), [({}, "ranks"), ({"ranks": [{}]}, "cut_short")])
+def test_a_damaged_summary_gets_one_line(cli, tmp_path, more, lacking):
+    (tmp_path / "summary.json").write_text(json.dumps({"format": 1} | more))
     done = cli("trace", ".")
-    assert (done.returncode, done.stderr.count("\n"), "ranks" in done.stderr) == (2, 1, True)
+    assert (done.returncode, done.stderr.count("\n"), lacking in done.stderr) == (2, 1, True)
 
 
 def test_traffic_decides_between_fast_nodes_and_fast_links():

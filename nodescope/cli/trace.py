@@ -112,17 +112,22 @@ def _read(path: Path, name: str, choices: _Choices, setup: Setup) -> tuple[Any, 
     from nodescope.scheduler.tracing import summary, verdict
     from nodescope.scheduler.tracing.otf2_reader import read_otf2
 
-    own = summary.read(saved) if (saved := path / trace_folder.SUMMARY).exists() else None
+    anchors = sorted(path.glob("*.otf2")) if path.is_dir() else [path]
+    saved = (path.parent if path.name == trace_folder.ANCHOR else path) / trace_folder.SUMMARY
+    own = summary.read(saved) if path.exists() and saved.exists() else None
+    if own and anchors and own["exit_status"] is None:  # Its tool may have written it anew since.
+        own = None
     if own and not (name or choices.folder):
         return own, []
-    anchors = sorted(path.glob("*.otf2")) if path.is_dir() else [path]
     if len(anchors) != 1 or not anchors[0].exists():
         found = "several traces: name one" if anchors[1:] else "no OTF2 trace"
         raise InputError(f"{path} has {found}." if path.is_dir() else f"{path}: no such file.")
     if not trace_folder.has_otf2():
         raise NodescopeError(f"{trace_folder.NO_OTF2}.")
     title = name or printable(own["workload"] if own else anchors[0].resolve().parent.name)
-    folder = choices.folder and trace_folder.TraceFolder(choices.folder, choices.overwrite, False)
+    folder = choices.folder and trace_folder.TraceFolder(
+        choices.folder, choices.overwrite, anchors[0]
+    )
     with folder.opened() if folder else tempfile.TemporaryDirectory(prefix="nodescope-") as raw:
         recording = read_otf2(anchors[0], Path(raw))
         merged = folder.merge(recording, title) if folder else summary.merge(recording, title, [])
@@ -174,7 +179,7 @@ def _record(
     if not BUFFER_BYTES[0] <= (size := parse_size(choices.buffer)) <= BUFFER_BYTES[1]:
         raise InputError("--buffer must be from 1K to 1G.")
     every_s = parse_duration(choices.every) if choices.every else None
-    folder = TraceFolder(choices.folder, choices.overwrite, True)
+    folder = TraceFolder(choices.folder, choices.overwrite)
     if launcher.is_srun and "SLURM_JOB_ID" not in os.environ:
         running.restart_in_allocation(launcher.salloc_options())
     setup, name = _on_its_nodes(setup, launcher), name or printable(workload_name(launcher.program))

@@ -102,11 +102,11 @@ def show_summary(summary: Mapping[str, Any], files: Sequence[Path], everything: 
     stuck = defaultdict(list)
     for row in rows:
         if row["cut_short"]:
-            stuck[row["last_call"]].append(f"{row['rank']} on {row['node']}")
+            stuck[row["last_call"]].append(f"rank {row['rank']} on {row['node']}")
     for call, ranks in stuck.items():
         some = ", ".join(ranks[: output.FEW]) + ", ..." * (len(ranks) > output.FEW)
         doing = f"in {call}" if call else "computing"
-        output.say(f"Last seen {doing}: rank{'s' * (len(ranks) > 1)} {some}.")
+        output.say(f"Last seen {doing}: {some}.")
     output.say(summary["verdict"])
     if files:
         output.say(f"Wrote {', '.join(map(str, files))}.")

@@ -33,11 +33,16 @@ def _streams(folder: Path) -> list[Path]:
 class TraceFolder:
     """Files are made in a hidden folder inside it, and take their places only when all is done."""
 
-    def __init__(self, path: Path, overwrite: bool, with_archive: bool) -> None:
-        self._path, self._with_archive = path, with_archive
-        self._names = (SUMMARY, PERFETTO, *ARCHIVE * with_archive)
-        if with_archive and (path / STREAMS).is_file():
+    def __init__(self, path: Path, overwrite: bool, source: Path | None = None) -> None:
+        """A trace that is read from the archive `source` gets none of its own."""
+        self._path, self._with_archive = path, not source
+        self._names = (SUMMARY, PERFETTO, *ARCHIVE * self._with_archive)
+        if source and (path / ANCHOR).exists() and not source.samefile(path / ANCHOR):
+            raise InputError(f"{path} has another job's {ANCHOR}. Choose another -o.")
+        if not source and (path / STREAMS).is_file():
             raise InputError(f"{path} has a file named {STREAMS}. Choose another -o.")
+        if folders := [name for name in self._names if (path / name).is_dir()]:
+            raise InputError(f"{path} has a folder named {folders[0]}. Choose another -o.")
         if not overwrite and (found := self._replaceable(path)):
             raise InputError(
                 f"{path} already has {found[0]}. Choose another -o, or add --overwrite."
@@ -52,7 +57,7 @@ class TraceFolder:
     def opened(self) -> Iterator[Path]:
         """Yields a folder for the raw events."""
         try:
-            new = not self._path.exists()
+            new = [folder for folder in (self._path, *self._path.parents) if not folder.exists()]
             self._path.mkdir(parents=True, exist_ok=True)
             scratch = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=self._path)
         except OSError as error:
@@ -62,9 +67,9 @@ class TraceFolder:
                 self._draft = Path(name)
                 yield self._draft
         finally:
-            if new:
-                with contextlib.suppress(OSError):  # It goes only if it is empty.
-                    self._path.rmdir()
+            with contextlib.suppress(OSError):  # They go only if they are empty.
+                for folder in new:
+                    folder.rmdir()
 
     def merge(self, recording: Recording, workload: str) -> Merged:
         archives = []

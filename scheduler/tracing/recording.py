@@ -97,5 +97,5 @@ class Recording:
                 "Raise --buffer"
             )
         if short := sum(rank.cut_short for rank in self.traced):
-            found.append(f"the trace is cut short: {plural(short, 'rank')} did not finish")
+            found.append(f"the trace is cut short, without the end of {plural(short, 'rank')}")
         return found

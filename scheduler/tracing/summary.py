@@ -74,7 +74,9 @@ def read(path: Path) -> Any:
         summary = json.loads(path.read_bytes())
         if (found := summary["format"]) != FORMAT:
             raise ValueError(f"its format is {found}, and this version reads {FORMAT}")
-        if missing := SHOWN_KEYS - summary.keys():
+        missing = {"exit_status", *SHOWN_KEYS} - summary.keys()
+        keys = _rank(Rank(0, ""), Account()).keys()
+        if missing := missing.union(*(keys - {*row} for row in summary.get("ranks", ()))):
             raise ValueError(f"it lacks {', '.join(sorted(missing))}")
     except (OSError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"cannot read {path} as a trace's summary: {printable(error)}.") from None
