@@ -164,8 +164,7 @@ def test_a_detached_batch_can_be_cancelled_and_resumed(cli, cluster, on, tmp_pat
 def test_a_detached_job_whose_node_restarted_is_lost(cli, cluster, on):
     cli("run", *on("node1"), "--detach", "sh", "-c", "echo so far; sleep 300")
     wait_until(lambda: cluster.pids("node1", "sleep 300"), "the job")
-    for pid in cluster.pids("node1", "nodescope-agent"):
-        os.kill(pid, signal.SIGKILL)
+    cluster.kill_agents("node1")
     assert cli("jobs", "--json").json["jobs"][0]["state"] == "lost"
     assert cli("logs", 1).stdout == "so far\n"
     assert_nothing_left(cluster)

@@ -34,6 +34,7 @@ def test_every_probe_works_on_a_bare_python_36_and_leaves_nothing(cli, cluster, 
     assert cluster.files("node1") == []
 
 
+@pytest.mark.quiet
 def test_rivals_lower_delivered_speed_and_not_capacity(cli, cluster):
     with cluster.rivals("node1", 3, cpu=0):
         done = probe(cli, cluster, "node1", "flops", "--threads", 1, seconds=0.5)
@@ -69,6 +70,7 @@ def test_names_on_one_kernel_take_turns(cli, cluster):
     assert not overlapping(cli)
 
 
+@pytest.mark.quiet
 def test_separate_machines_run_at_once(cli, distinct_cluster):
     probe(cli, distinct_cluster, "node[1-2]", "integer", "--threads", 1, seconds=2)
     assert overlapping(cli)
@@ -93,6 +95,7 @@ def test_network_probes_take_turns_too(cli, cluster):
     assert [row["metric"] for row in rows] == ["integer", "net-latency", "net-latency"]
 
 
+@pytest.mark.quiet
 def test_links_are_measured_both_ways_and_labelled(cli, cluster):
     cluster.shape("node3", "100mbit")
     done = probe(cli, cluster, "node[1-3]", "net-bandwidth", "--interface", "eth0", seconds=0.5)

@@ -1,5 +1,6 @@
 """Application probes, on real SSH nodes."""
 
+import contextlib
 import os
 import signal
 import stat
@@ -184,8 +185,9 @@ def test_a_slice_has_its_inputs_and_leaves_nothing(cli, cluster, probe, tmp_path
         if victim == "controller":
             running.send_signal(signal.SIGINT)
         else:
-            for pid in (*cluster.pids("node1", "nodescope-agent"), stray):
-                os.kill(pid, signal.SIGKILL)
+            cluster.kill_agents("node1")
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(stray, signal.SIGKILL)
         assert "Traceback" not in running.communicate()[1] and running.returncode
         wait_until_clean(cluster, "node1")
 
