@@ -36,10 +36,11 @@ def _slow_ways(
 ) -> Iterator[tuple[_Way, float, float]]:
     """Each with its rate, and the best to compare that with."""
     rates = {(b, a): rate for (a, b), rate in stored.items()} | {**stored}
+    fastest = max(rates.values(), default=0)
     for ends, rate in rates.items():
         if not rate or not {*ends} <= {*probed}:
             continue
-        best = max(rates.values())
+        best = fastest
         if probe == "net-bandwidth" and all({*pair} == {*ends} for pair in rates):
             best = max(best, min(evidence.line_rate(end) or 0 for end in ends))
         # An end that is short of CPU time moves data slowly over any link.

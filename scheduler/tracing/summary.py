@@ -15,7 +15,12 @@ from nodescope.scheduler.tracing.recording import Rank, Recording
 
 FORMAT = 1
 WAITS = (LATE_SENDER, LATE_RECEIVER, AT_COLLECTIVE)
-SHOWN_KEYS = {"workload", "seconds", "size", "verdict", "ranks", "traffic", "calls", "notes"}
+# What every summary of this format has. A key that is added later must not join these.
+KEYS = {"workload", "exit_status", "seconds", "size", "verdict"}
+KEYS |= {"ranks", "traffic", "calls", "notes"}
+RANK_KEYS = {"rank", "node", "caused", "collectives", "collective_bytes", "events", "dropped"}
+RANK_KEYS |= {"compute_seconds", "starved_seconds", "mpi_seconds", "starved_in_mpi_seconds"}
+RANK_KEYS |= {"waited_seconds", "transfer_seconds", "caused_seconds", "cut_short", "last_call"}
 WORST_SHOWN = 8  # Ranks that a timeline always has.
 
 
@@ -74,9 +79,10 @@ def read(path: Path) -> Any:
         summary = json.loads(path.read_bytes())
         if (found := summary["format"]) != FORMAT:
             raise ValueError(f"its format is {found}, and this version reads {FORMAT}")
-        missing = {"exit_status", *SHOWN_KEYS} - summary.keys()
-        keys = _rank(Rank(0, ""), Account()).keys()
-        if missing := missing.union(*(keys - {*row} for row in summary.get("ranks", ()))):
+        missing = KEYS - summary.keys()
+        for row in summary.get("ranks", ()):
+            missing |= RANK_KEYS - {*row}
+        if missing:
             raise ValueError(f"it lacks {', '.join(sorted(missing))}")
     except (OSError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"cannot read {path} as a trace's summary: {printable(error)}.") from None
