@@ -26,6 +26,30 @@ class Account:
     recent: deque[tuple[int, int, int]] = field(default_factory=lambda: deque(maxlen=RECENT_WAITS))
 
 
+@dataclass(slots=True)
+class Part:
+    """One rank's part in some collectives, with its bytes each way."""
+
+    calls: int = 0
+    sent: int = 0
+    received: int = 0
+
+    def add(self, sent: int, received: int, calls: int = 1) -> None:
+        self.calls += calls
+        self.sent += sent
+        self.received += received
+
+
+def _moved(rank: int, event: kinds.Event) -> tuple[int, int]:
+    """The bytes that a collective sent to other ranks, and received from them."""
+    most = max(event.bytes, event.received)
+    if event.peer < 0:  # Without a root, every rank passes data on.
+        return most, most
+    if event.peer != rank:
+        return event.bytes, event.received
+    return (most, 0) if event.bytes > event.received else (0, most)  # Its own part stays.
+
+
 class Accounts:
     def __init__(self, names: Mapping[int, str]) -> None:
         self._inits = {key for key, name in names.items() if name.startswith("MPI_Init")}
@@ -33,6 +57,7 @@ class Accounts:
         self._ends = {key for key, name in names.items() if name == "MPI_Finalize"}
         self.ranks: dict[int, Account] = defaultdict(Account)
         self.traffic: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0])
+        self.parts: dict[tuple[int, int], Part] = defaultdict(Part)  # By rank and group.
         # Counts and times, by whether it is a region, and its name.
         self.calls: dict[tuple[bool, int], list[int]] = defaultdict(lambda: [0, 0])
 
@@ -64,6 +89,8 @@ class Accounts:
                 elif part.kind == kinds.COLLECTIVE or part.kind == kinds.ICOLLECTIVE:
                     account.collectives += 1
                     account.collective_bytes += max(part.bytes, part.received)
+                    group = part.comm >> kinds.COMM_BITS
+                    self.parts[call.rank, group].add(*_moved(call.rank, part))
 
     def _count(self, region: bool, name: int, length: int) -> None:
         total = self.calls[region, name]

@@ -247,22 +247,25 @@ def test_the_wrong_compiler_or_a_node_left_out_does_not_harm_the_job(cli, bed, b
 def test_only_a_traces_own_files_are_replaced(cli, bed, built, tmp_path):
     (streams := tmp_path / "out/traces").mkdir(parents=True)
     (streams / "notes.def").write_text("mine")
-    for ranks, options in ((3, ["--no-probe"]), (2, ["--no-probe", "--overwrite"])):
-        done = cli(*words(bed, ranks, built("steps.cpp"), "steps=2", options=options))
-        assert done.returncode == 0, done.stderr
+    program = built("steps.cpp"), "steps=2"
+    earlier = cli(*words(bed, 3, *program, options=["--no-probe"])).json
+    done = cli(*words(bed, 2, *program, options=["--no-probe", "--overwrite"]))
+    assert done.returncode == 0, done.stderr
     assert sorted(path.name for path in streams.glob("*.evt")) == ["0.evt", "1.evt"]
     assert (streams / "notes.def").read_text() == "mine" and len(flights(tmp_path / "out")) == 4
     again = cli("trace", "--json", "--workload", "again", "-o", "copy", "out").json
     assert not again["notes"] and again == done.json | {"workload": "again"}
     assert cli("trace", "--json", "-o", "out", "--overwrite", "out/traces.otf2").json == done.json
 
-    # As another tool's archive, its summary goes only beside it, and is not believed later.
-    shutil.copytree(tmp_path / "out", tmp_path / "other")
-    (tmp_path / "other/summary.json").unlink()
+    # A summary goes only beside its own archive, and is believed only there.
+    shutil.copytree(tmp_path / "out", other := tmp_path / "other")
     assert "another job's" in cli("trace", "-o", "out", "--overwrite", "other").stderr
-    read = cli("trace", "--json", "-o", "other", "--overwrite", "other").json
-    (tmp_path / "other/summary.json").write_text(json.dumps(read | {"size": 9}))
-    assert cli("trace", "--json", "other").json["size"] == 2
+    for text, cause in ((json.dumps(earlier), "another trace's"), ("{}", "`format`")):
+        (other / "summary.json").write_text(text)
+        read = cli("trace", "--json", "other/traces.otf2")
+        assert (read.json["size"], cause in read.stderr) == (2, True)
+    (other / "traces.otf2").rename(other / "theirs.otf2")
+    assert "another job's theirs.otf2" in cli("trace", "-o", "other", "--overwrite", "out").stderr
 
 
 def test_a_folder_in_a_files_place_is_refused_before_the_job(cli, tmp_path):

@@ -9,13 +9,15 @@ import numpy as np
 import pytest
 
 from nodescope.analysis.clocks import Clock
-from nodescope.analysis.events import EVENT, RECV, SEND, Event
+from nodescope.analysis.events import COLLECTIVE, COMM_BITS, EVENT, RECV, SEND, Event
+from nodescope.cli.trace_display import show_summary
 from nodescope.inventory.errors import InputError
 from nodescope.probes.tracer.calls import FUNCTIONS
 from nodescope.scheduler.ranking import Candidate, order
 from nodescope.scheduler.speeds import Speed
 from nodescope.scheduler.tracing.launcher import Launcher
 from nodescope.scheduler.tracing.recording import Rank, Recording
+from nodescope.scheduler.tracing.saved import read_summary
 from nodescope.scheduler.tracing.summary import merge
 from nodescope.scheduler.tracing.verdict import judge
 from nodescope.scheduler.traffic import Traffic
@@ -147,21 +149,54 @@ def test_a_slow_link_outweighs_a_busy_look_at_the_rank_that_it_makes_late(rate, 
     assert (found["straggler"]["node"], found["straggler"]["cause"]) == named
 
 
+def merged(folder, meetings, homes="abc"):
+    """Of a job of collectives, each a root and its ranks' bytes sent and received."""
+    recording = Recording(folder, {0: "MPI_Init", 1: "MPI_Some"}, size=len(homes))
+    recording.groups = {group: tuple(sizes) for group, (_, sizes) in enumerate(meetings)}
+    for number, home in enumerate(homes):
+        events = [Event(0, 1)] + [
+            Event(2, 3, group << COMM_BITS, *sizes[number], root, name=1, kind=COLLECTIVE)
+            for group, (root, sizes) in enumerate(meetings)
+            if number in sizes
+        ]
+        recording.ranks[number] = rank = Rank(number, home)
+        recording.append(rank, np.array(events, EVENT).tobytes())
+    return merge(recording, "job", [])
+
+
+def allreduce(size, ranks=(0, 1, 2)):
+    return -1, dict.fromkeys(ranks, (size, size))
+
+
+BCAST = 0, {0: (1e8, 0), 1: (0, 1e8), 2: (0, 1e8)}
+GATHER = 0, {0: (1e8, 3e8), 1: (1e8, 0), 2: (1e8, 0)}
+
+
 @pytest.mark.parametrize(
-    ("slow", "flows", "collective_bytes", "blamed"),
+    ("slow", "flows", "meetings", "blamed"),
     [
-        ("ab ba", [(1, 0, 1e8)], 0, "The link from b to a"),
-        ("ab ba", [(1, 0, 3e8), (0, 1, 1e8)], 0, None),  # Outrun, as over InfiniBand.
-        ("ab ba", [], 1e8, "The link from"),
-        ("ab ba", [], 1e10, None),
-        ("ab ba", [(0, 2, 1e8), (1, 2, 1e8)], 0, None),  # Unused.
-        ("ba bc", [(0, 1, 3e8), (1, 0, 1e8)], 0, "b holds"),  # Slow only to send.
-        ("ab cb", [(0, 1, 1e8), (1, 0, 3e8)], 0, "b holds"),
-        ("ab cb", [(1, 0, 1e8)], 0, None),
-        ("ab ba ac ca", [(0, 1, 3e8)], 0, None),  # Nor is its other link to blame.
+        ("ab ba", [(1, 0, 1e8)], [], "The link from b to a"),
+        ("ab ba", [(1, 0, 3e8), (0, 1, 1e8)], [], None),  # Outrun, as over InfiniBand.
+        ("ab ba", [], [allreduce(1e8)], "The link from"),
+        ("ab ba", [], [allreduce(1e10)], None),
+        ("ab ba", [(0, 2, 1e8), (1, 2, 1e8)], [], None),  # Unused.
+        ("ba bc", [(0, 1, 3e8), (1, 0, 1e8)], [], "b holds"),  # Slow only to send.
+        ("ab cb", [(0, 1, 1e8), (1, 0, 3e8)], [], "b holds"),
+        ("ab cb", [(1, 0, 1e8)], [], None),
+        ("ab ba ac ca", [(0, 1, 3e8)], [], None),  # Nor is its other link to blame.
+        ("ab ac", [], [BCAST], "a holds"),
+        ("ac bc", [], [BCAST], "c holds"),
+        ("ca cb", [], [BCAST], None),
+        ("ba ca", [], [BCAST], None),
+        ("bc cb", [], [BCAST], None),
+        ("ba ca", [], [GATHER], "a holds"),
+        ("ab ac", [], [GATHER], None),  # The root's own part stays at home.
+        ("ab ba", [], [allreduce(1e8, (0, 2))], None),
+        ("ca cb ac bc", [], [allreduce(1e8, (2, 3))], None),  # Both ranks are on c.
+        ("bc cb", [(1, 2, 1e8)], [allreduce(1e10, (0, 1)), allreduce(1e10, (2, 3))], "The link"),
     ],
 )
-def test_a_link_is_blamed_only_for_what_it_carried(slow, flows, collective_bytes, blamed):
+def test_a_link_is_blamed_only_for_what_it_carried(tmp_path, slow, flows, meetings, blamed):
     class Evidence:
         def load(self, node):
             return load()
@@ -172,8 +207,8 @@ def test_a_link_is_blamed_only_for_what_it_carried(slow, flows, collective_bytes
 
     found = summary((1, 1, 1), flows=flows) | {"seconds": 10}
     for row in found["ranks"]:
-        row |= {"mpi_seconds": 9, "transfer_seconds": 5, "collective_bytes": collective_bytes}
-    judge(found, Evidence())
+        row |= {"mpi_seconds": 9, "transfer_seconds": 5}
+    judge(found, Evidence(), merged(tmp_path, meetings, "abcc").collectives)
     assert found["verdict"].startswith(blamed or "No rank")
 
 
@@ -196,11 +231,42 @@ def test_a_moment_is_too_short_to_judge():
     assert found["straggler"] is None and "too short" in found["verdict"]
 
 
-@pytest.mark.parametrize(("more", "lacking"), [({}, "ranks"), ({"ranks": [{}]}, "cut_short")])
-def test_a_damaged_summary_gets_one_line(cli, tmp_path, more, lacking):
-    (tmp_path / "summary.json").write_text(json.dumps({"format": 1} | more))
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('{"format": 2}', "format is 2"), ('{"mine": 1}', "`format`"), ("[" * 100_000, "recursion")],
+    ids=["newer", "foreign", "deep"],
+)
+def test_a_damaged_summary_gets_one_line(cli, tmp_path, text, cause):
+    (tmp_path / "summary.json").write_text(text)
     done = cli("trace", ".")
-    assert (done.returncode, done.stderr.count("\n"), lacking in done.stderr) == (2, 1, True)
+    assert (done.returncode, done.stderr.count("\n"), cause in done.stderr) == (2, 1, True)
+
+
+def test_a_summary_with_any_one_edit_is_refused_or_shown(tmp_path, capsys):
+    sound = merged(tmp_path, [BCAST]).summary | {
+        "traffic": summary((1,), (0,), [(0, 1, 8)])["traffic"]
+    }
+    path, refused = tmp_path / "summary.json", set()
+    path.write_text(json.dumps(sound))
+    assert read_summary(path) == sound
+    tables = (
+        sound,
+        sound["ranks"][0],
+        sound["ranks"][0]["caused"],
+        *sound["traffic"],
+        *sound["calls"],
+    )
+    for table, edit in itertools.product(tables, (..., None, "x", [], -1, 0, 9, float("nan"))):
+        for key, value in [*table.items()]:
+            table.pop(key) if edit is ... else table.update({key: edit})
+            path.write_text(json.dumps(sound))
+            table[key] = value
+            try:
+                show_summary(read_summary(path), [], everything=True)
+            except InputError:
+                refused.add((key, repr(edit)))
+    assert {("bytes", "Ellipsis"), ("node", "None"), ("to", "9"), ("seconds", "nan")} <= refused
+    assert ("verdict", "'x'") not in refused and "job: 3 ranks" in capsys.readouterr().out
 
 
 def test_traffic_decides_between_fast_nodes_and_fast_links():

@@ -106,22 +106,40 @@ def trace(
     raise typer.Exit(status)
 
 
+def _summary_of(anchor: Path) -> Any:
+    """The one beside it, if that is sound and was made from this archive."""
+    from nodescope.exports.trace_folder import SUMMARY, fingerprint
+    from nodescope.scheduler.tracing.saved import read_summary
+
+    if not (path := anchor.with_name(SUMMARY)).exists():
+        return None
+    wanted = fingerprint(anchor)
+    try:
+        if (found := read_summary(path))["archive"] == wanted:
+            return found
+        trouble = f"{path} is another trace's."
+    except InputError as error:
+        trouble = str(error)
+    output.warn(f"nodescope: {trouble} Reading {anchor.name} alone.")
+    return None
+
+
 def _read(path: Path, name: str, choices: _Choices, setup: Setup) -> tuple[Any, list[Path]]:
     from nodescope.exports import trace_folder
     from nodescope.inventory.history.applications import record_job
     from nodescope.scheduler.tracing import summary, verdict
     from nodescope.scheduler.tracing.otf2_reader import read_otf2
+    from nodescope.scheduler.tracing.saved import read_summary
 
     anchors = sorted(path.glob("*.otf2")) if path.is_dir() else [path]
-    saved = (path.parent if path.name == trace_folder.ANCHOR else path) / trace_folder.SUMMARY
-    own = summary.read(saved) if path.exists() and saved.exists() else None
-    if own and anchors and own["exit_status"] is None:  # Its tool may have written it anew since.
-        own = None
-    if own and not (name or choices.folder):
-        return own, []
+    only_showing = not (name or choices.folder)
+    if only_showing and not anchors and (path / trace_folder.SUMMARY).exists():
+        return read_summary(path / trace_folder.SUMMARY), []
     if len(anchors) != 1 or not anchors[0].exists():
         found = "several traces: name one" if anchors[1:] else "no OTF2 trace"
         raise InputError(f"{path} has {found}." if path.is_dir() else f"{path}: no such file.")
+    if (own := _summary_of(anchors[0])) and only_showing:
+        return own, []
     if not trace_folder.has_otf2():
         raise NodescopeError(f"{trace_folder.NO_OTF2}.")
     title = name or printable(own["workload"] if own else anchors[0].resolve().parent.name)
@@ -132,7 +150,7 @@ def _read(path: Path, name: str, choices: _Choices, setup: Setup) -> tuple[Any, 
         recording = read_otf2(anchors[0], Path(raw))
         merged = folder.merge(recording, title) if folder else summary.merge(recording, title, [])
         if own:  # It has what OTF2 lacks: the queueing, and a verdict that saw the nodes.
-            merged.summary.update(own, workload=title)
+            summary.adopt(merged.summary, own)
         else:
             verdict.judge(merged.summary, None)
         files = folder.finish(merged.summary) if folder else []
@@ -212,7 +230,7 @@ def _record(
         with contextlib.nullcontext() if choices.no_probe else output.progress() as progress:
             evidence = NodeEvidence(fleet, visits, recorder, progress)
             merged = folder.merge(recording, name)
-            verdict.judge(merged.summary, evidence)
+            verdict.judge(merged.summary, evidence, merged.collectives)
         merged.summary["exit_status"] = status
         files = folder.finish(merged.summary)
     with recorder.tolerant():

@@ -12,6 +12,7 @@ from nodescope.inventory.units import format_brief, format_duration, format_size
 from nodescope.scheduler.recorder import Recorder
 from nodescope.scheduler.tracing.profile import Profile, Stretch, holding_back
 from nodescope.scheduler.tracing.recording import Recording
+from nodescope.scheduler.tracing.summary import WAITS
 
 LEAST_EVERY_S, USUAL_EVERY_S = 0.2, 1.0
 SHOW_EVERY_S = (2, 60)  # Between these, a fifth of the time so far.
@@ -114,7 +115,8 @@ def show_summary(summary: Mapping[str, Any], files: Sequence[Path], everything: 
 
 def _rank_cells(row: Mapping[str, Any]) -> list[str]:
     own = (row[f"{what}_seconds"] for what in ("compute", "starved", "mpi", "waited"))
-    return [str(row["rank"]), row["node"], *map(_time, (*own, *row["caused"].values()))]
+    caused = (row["caused"][kind] for kind in WAITS)
+    return [str(row["rank"]), row["node"], *map(_time, (*own, *caused))]
 
 
 def _show_traffic(flows: Sequence[Mapping[str, int]], size: int, everything: bool) -> None:

@@ -1,6 +1,7 @@
 """The folder that a trace is written to."""
 
 import contextlib
+import hashlib
 import importlib.util
 import json
 import shutil
@@ -25,6 +26,15 @@ def has_otf2() -> bool:
     return importlib.util.find_spec("otf2") is not None
 
 
+def fingerprint(anchor: Path) -> str:
+    """OTF2 puts a random identifier in each archive's anchor file."""
+    try:
+        with anchor.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"cannot read {anchor}: {error.strerror}.") from None
+
+
 def _streams(folder: Path) -> list[Path]:
     found = (path for kind in ("evt", "def") for path in folder.glob(f"{STREAMS}/*.{kind}"))
     return [path for path in found if path.stem.isdigit()]
@@ -35,10 +45,11 @@ class TraceFolder:
 
     def __init__(self, path: Path, overwrite: bool, source: Path | None = None) -> None:
         """A trace that is read from the archive `source` gets none of its own."""
-        self._path, self._with_archive = path, not source
+        self._path, self._source, self._with_archive = path, source, not source
         self._names = (SUMMARY, PERFETTO, *ARCHIVE * self._with_archive)
-        if source and (path / ANCHOR).exists() and not source.samefile(path / ANCHOR):
-            raise InputError(f"{path} has another job's {ANCHOR}. Choose another -o.")
+        for anchor in filter(Path.exists, path.glob("*.otf2")):
+            if not (source.samefile(anchor) if source else anchor.name == ANCHOR):
+                raise InputError(f"{path} has another job's {anchor.name}. Choose another -o.")
         if not source and (path / STREAMS).is_file():
             raise InputError(f"{path} has a file named {STREAMS}. Choose another -o.")
         if folders := [name for name in self._names if (path / name).is_dir()]:
@@ -84,6 +95,8 @@ class TraceFolder:
             merged = merge(recording, workload, [writer.add for writer in writers])
             for writer in writers:
                 writer.close()
+        if anchor := self._draft / ANCHOR if archives else self._source:
+            merged.summary["archive"] = fingerprint(anchor)
         if perfetto.cut_at is not None:
             kept = format_duration(perfetto.cut_at)
             merged.summary["notes"].append(f"{PERFETTO} has only the first {kept}, to stay usable")

@@ -7,6 +7,7 @@ from typing import Any
 from nodescope.analysis.stragglers import LEAST_LOSS
 from nodescope.inventory.units import format_number
 from nodescope.scheduler.teams import link_seconds
+from nodescope.scheduler.tracing.collectives import Collectives
 from nodescope.scheduler.tracing.findings import Evidence, Finding
 
 SLOW_LINK = 2.5  # Times slower than the best.
@@ -21,14 +22,18 @@ class _Way:
     """One direction of a link."""
 
     ends: Pair
-    node: str  # The end that is likelier at fault.
-    alone: bool  # Whether it surely is, so that all its traffic in this direction suffers.
+    node: str  # The end that is at fault if `alone`, and else the sender.
+    alone: bool  # Then all its traffic in this direction suffers.
+
+    @property
+    def route(self) -> tuple[str | None, str | None]:
+        """The ends of the traffic that suffers. None stands for every other node."""
+        sender, receiver = (None if self.alone and end != self.node else end for end in self.ends)
+        return sender, receiver
 
     def carries(self, sender: str, receiver: str) -> bool:
-        if not self.alone:
-            return (sender, receiver) == self.ends
-        own = sender if self.node == self.ends[0] else receiver
-        return own == self.node and sender != receiver
+        start, end = self.route
+        return sender != receiver and start in (None, sender) and end in (None, receiver)
 
 
 def _slow_ways(
@@ -48,8 +53,9 @@ def _slow_ways(
         if best * share >= SLOW_LINK * rate:
             # The end whose other links are slow too is at fault.
             at_best = [max(r for pair, r in rates.items() if pair[i] == ends[i]) for i in (0, 1)]
-            node = ends[at_best.index(min(at_best))]
-            yield _Way(ends, node, max(at_best) >= SLOW_LINK * min(at_best)), rate, best
+            alone = max(at_best) >= SLOW_LINK * min(at_best)
+            node = ends[at_best.index(min(at_best)) if alone else 0]
+            yield _Way(ends, node, alone), rate, best
 
 
 def _sent(summary: Mapping[str, Any], way: _Way) -> tuple[int, int]:
@@ -63,34 +69,36 @@ def _sent(summary: Mapping[str, Any], way: _Way) -> tuple[int, int]:
     return sum(flow["messages"] for flow in flows), sum(flow["bytes"] for flow in flows)
 
 
-def _outrun(summary: Mapping[str, Any], way: _Way, bandwidths: Mapping[Pair, float]) -> bool:
+def _outrun(
+    summary: Mapping[str, Any],
+    collectives: Sequence[Collectives],
+    way: _Way,
+    bandwidths: Mapping[Pair, float],
+) -> bool:
     """Whether its figures are out of date, or the job bypassed it, as over InfiniBand."""
-    # Of a collective, only one rank's share need cross any one link.
-    shared = min(
-        max(row["collective_bytes"] for row in summary["ranks"] if row["node"] == end)
-        for end in way.ends
-    )
     return any(
-        _sent(summary, side)[1] + shared / summary["size"]
+        _sent(summary, side)[1] + sum(some.least_bytes(*side.ends) for some in collectives)
         > OUTRUN * rate * 1e9 * summary["seconds"]
         for side in (way, replace(way, ends=way.ends[::-1]))
         if (rate := bandwidths.get(side.ends))
     )
 
 
-def slow_link(summary: Mapping[str, Any], evidence: Evidence) -> Finding | None:
+def slow_link(
+    summary: Mapping[str, Any], collectives: Sequence[Collectives], evidence: Evidence
+) -> Finding | None:
     rows = sorted(summary["ranks"], key=lambda row: -row["transfer_seconds"])
     if len(nodes := [*dict.fromkeys(row["node"] for row in rows)]) < 2:
         return None
     links = evidence.links(probed := nodes[:SUSPECTS] + nodes[SUSPECTS:][-WITNESSES:])
     worst_s, found = LEAST_LOSS * summary["seconds"], None
+    bandwidths = links.get("net-bandwidth", {})
     for probe, stored in links.items():
         for way, rate, best in _slow_ways(probe, stored, probed, evidence):
-            (messages, size), own = _sent(summary, way), [r for r in rows if r["node"] == way.node]
-            messages += sum(row["collectives"] for row in own)
-            size += sum(row["collective_bytes"] for row in own)
+            loads = _sent(summary, way), *(some.crossing(*way.route) for some in collectives)
+            messages, size = map(sum, zip(*loads, strict=True))
             lost_s = link_seconds(probe, rate, messages, size) * (1 - rate / best)
-            if lost_s > worst_s and not _outrun(summary, way, links.get("net-bandwidth", {})):
+            if lost_s > worst_s and not _outrun(summary, collectives, way, bandwidths):
                 lead = f"{way.node} holds the job back: its link is slow"
                 if not way.alone:
                     lead = f"The link from {' to '.join(way.ends)} holds the job back: it is slow"

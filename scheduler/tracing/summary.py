@@ -1,26 +1,18 @@
 """From a recording to its summary, in one pass that also feeds the writers of other formats."""
 
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from nodescope.analysis.merging import AT_COLLECTIVE, LATE_RECEIVER, LATE_SENDER, Batch, Merge
 from nodescope.analysis.timeline import DETAIL_CALLS, Timeline
 from nodescope.analysis.waits import Account, Accounts
-from nodescope.inventory.errors import InputError, printable
 from nodescope.inventory.units import format_time, plural
+from nodescope.scheduler.tracing.collectives import Collectives, between_nodes
 from nodescope.scheduler.tracing.recording import Rank, Recording
 
 FORMAT = 1
 WAITS = (LATE_SENDER, LATE_RECEIVER, AT_COLLECTIVE)
-# What every summary of this format has. A key that is added later must not join these.
-KEYS = {"workload", "exit_status", "seconds", "size", "verdict"}
-KEYS |= {"ranks", "traffic", "calls", "notes"}
-RANK_KEYS = {"rank", "node", "caused", "collectives", "collective_bytes", "events", "dropped"}
-RANK_KEYS |= {"compute_seconds", "starved_seconds", "mpi_seconds", "starved_in_mpi_seconds"}
-RANK_KEYS |= {"waited_seconds", "transfer_seconds", "caused_seconds", "cut_short", "last_call"}
 WORST_SHOWN = 8  # Ranks that a timeline always has.
 
 
@@ -28,6 +20,7 @@ WORST_SHOWN = 8  # Ranks that a timeline always has.
 class Merged:
     summary: dict[str, Any]
     timeline: dict[str, Any]
+    collectives: list[Collectives]
 
 
 def merge(recording: Recording, workload: str, sinks: Sequence[Callable[[Batch], None]]) -> Merged:
@@ -55,6 +48,7 @@ def merge(recording: Recording, workload: str, sinks: Sequence[Callable[[Batch],
         "workload": workload,
         "time": format_time(recording.time),
         "exit_status": None,
+        "archive": None,
         "seconds": max(row["compute_seconds"] + row["mpi_seconds"] for row in rows),
         "size": recording.size,
         "dropped": sum(rank.dropped for rank in ranks),
@@ -71,22 +65,15 @@ def merge(recording: Recording, workload: str, sinks: Sequence[Callable[[Batch],
         "notes": notes,
     }
     worst = sorted(rows, key=lambda row: -row["caused_seconds"])[:WORST_SHOWN]
-    return Merged(summary, timeline.document(recording.calls, [row["rank"] for row in worst]))
+    drawn = timeline.document(recording.calls, [row["rank"] for row in worst])
+    return Merged(summary, drawn, between_nodes(recording, accounts.parts))
 
 
-def read(path: Path) -> Any:
-    try:
-        summary = json.loads(path.read_bytes())
-        if (found := summary["format"]) != FORMAT:
-            raise ValueError(f"its format is {found}, and this version reads {FORMAT}")
-        missing = KEYS - summary.keys()
-        for row in summary.get("ranks", ()):
-            missing |= RANK_KEYS - {*row}
-        if missing:
-            raise ValueError(f"it lacks {', '.join(sorted(missing))}")
-    except (OSError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"cannot read {path} as a trace's summary: {printable(error)}.") from None
-    return summary
+def adopt(summary: dict[str, Any], saved: Mapping[str, Any]) -> None:
+    """Take over what was saved for the same archive. The ranks stay those of its timeline."""
+    rows = {row["rank"]: row for row in saved["ranks"]}
+    ranks = [rows.get(row["rank"], row) for row in summary["ranks"]]
+    summary.update(saved, ranks=ranks, workload=summary["workload"], size=summary["size"])
 
 
 def _name(recording: Recording, region: bool, key: int) -> str:

@@ -16,6 +16,7 @@ from nodescope.analysis.stragglers import (
 )
 from nodescope.inventory.names import fold
 from nodescope.inventory.units import format_brief, format_number, plural
+from nodescope.scheduler.tracing.collectives import Collectives
 from nodescope.scheduler.tracing.findings import Evidence, Finding
 from nodescope.scheduler.tracing.slow_links import slow_link
 
@@ -27,7 +28,9 @@ LEAST_RUN_S = 0.1  # One time slice would decide a shorter one.
 UNSEEN_SHARE, UNSEEN_S = 0.1, 3.0  # A rank that was lost for longer cannot be compared.
 
 
-def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
+def judge(
+    summary: dict[str, Any], evidence: Evidence | None, collectives: Sequence[Collectives] = ()
+) -> None:
     """Fill in the summary's straggler and verdict."""
     seconds = summary["seconds"]
     if seconds < LEAST_RUN_S:
@@ -71,7 +74,7 @@ def judge(summary: dict[str, Any], evidence: Evidence | None) -> None:
         and talkative
         and transfer_s > max(WORTH_PROBING_S, lag.excess_s if lag else 0)
     ):
-        found = slow_link(summary, evidence)
+        found = slow_link(summary, collectives, evidence)
     # Last, since a slow link also makes one rank late for the others.
     if evidence and in_mpi and not (found or starved) and (late := _most_charged(efforts)):
         found = _held_up_in_mpi(late, efforts, seconds, evidence)
