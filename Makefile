@@ -19,7 +19,7 @@ test-packages:
 
 test: .venv/installed-dev test-packages
 	export NODESCOPE_TEST_PYTHON36="$$(scripts/find-python36 .venv/python36)"; \
-	$(if $(ARGS),$(BIN)/pytest $(ARGS),$(BIN)/pytest -m quiet && $(BIN)/pytest -m 'not quiet' -n 3)
+	$(if $(ARGS),$(BIN)/pytest $(ARGS),$(BIN)/pytest -m quiet && $(BIN)/pytest -m 'not quiet' -n 3 --dist worksteal)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -31,6 +31,7 @@ def pytest_configure(config):
     # A shell's background job ignores Ctrl-C, and every command under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each command would compile its source anew.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin on the other workers' cores.
     try:
         testbed.enter_network_namespace()
     except testbed.TestbedError as error:
