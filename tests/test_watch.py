@@ -312,6 +312,7 @@ sys.exit(7)
 """
 
 
+@pytest.mark.quiet
 def test_a_slow_call_is_flagged_while_its_program_runs(cli, tmp_path):
     (tmp_path / "job.py").write_text(PROGRAM)
     process = cli.start("workload", "watch", sys.executable, "job.py")
