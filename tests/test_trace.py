@@ -248,7 +248,8 @@ def test_only_a_traces_own_files_are_replaced(cli, bed, built, tmp_path):
     (streams := tmp_path / "out/traces").mkdir(parents=True)
     (streams / "notes.def").write_text("mine")
     program = built("steps.cpp"), "steps=2"
-    earlier = cli(*words(bed, 3, *program, options=["--no-probe"])).json
+    earlier = cli(*words(bed, 3, *program, options=["--no-probe"]))
+    assert earlier.returncode == 0, earlier.stderr
     done = cli(*words(bed, 2, *program, options=["--no-probe", "--overwrite"]))
     assert done.returncode == 0, done.stderr
     assert sorted(path.name for path in streams.glob("*.evt")) == ["0.evt", "1.evt"]
@@ -260,10 +261,12 @@ def test_only_a_traces_own_files_are_replaced(cli, bed, built, tmp_path):
     # A summary goes only beside its own archive, and is believed only there.
     shutil.copytree(tmp_path / "out", other := tmp_path / "other")
     assert "another job's" in cli("trace", "-o", "out", "--overwrite", "other").stderr
-    for text, cause in ((json.dumps(earlier), "another trace's"), ("{}", "`format`")):
+    for text, cause in ((earlier.stdout, "another trace's"), ("{}", "`format`")):
         (other / "summary.json").write_text(text)
         read = cli("trace", "--json", "other/traces.otf2")
         assert (read.json["size"], cause in read.stderr) == (2, True)
+    anew = cli("trace", "--json", "-o", "other", "--overwrite", "other").json
+    assert cli("trace", "--json", "other").json == anew and anew["size"] == 2
     (other / "traces.otf2").rename(other / "theirs.otf2")
     assert "another job's theirs.otf2" in cli("trace", "-o", "other", "--overwrite", "out").stderr
 

@@ -45,8 +45,8 @@ class TraceFolder:
 
     def __init__(self, path: Path, overwrite: bool, source: Path | None = None) -> None:
         """A trace that is read from the archive `source` gets none of its own."""
-        self._path, self._source, self._with_archive = path, source, not source
-        self._names = (SUMMARY, PERFETTO, *ARCHIVE * self._with_archive)
+        self._path, self._source = path, source
+        self._names = (SUMMARY, PERFETTO) if source else (SUMMARY, PERFETTO, *ARCHIVE)
         for anchor in filter(Path.exists, path.glob("*.otf2")):
             if not (source.samefile(anchor) if source else anchor.name == ANCHOR):
                 raise InputError(f"{path} has another job's {anchor.name}. Choose another -o.")
@@ -61,7 +61,9 @@ class TraceFolder:
 
     def _replaceable(self, folder: Path) -> list[Path]:
         """The files of a trace that are in the folder, relative to it."""
-        paths = [folder / name for name in self._names] + _streams(folder) * self._with_archive
+        paths = [folder / name for name in self._names]
+        if not self._source:
+            paths += _streams(folder)
         return [path.relative_to(folder) for path in paths if path.exists()]
 
     @contextlib.contextmanager
@@ -84,11 +86,11 @@ class TraceFolder:
 
     def merge(self, recording: Recording, workload: str) -> Merged:
         archives = []
-        if self._with_archive and has_otf2():
+        if not self._source and has_otf2():
             from nodescope.exports.otf2_archive import Otf2Writer
 
             archives.append(Otf2Writer(self._draft, recording))
-        elif self._with_archive:
+        elif not self._source:
             recording.notes.append(NO_OTF2)
         with self._writing(), (self._draft / PERFETTO).open("w", encoding="utf-8") as file:
             writers: list[Any] = [perfetto := PerfettoWriter(file, recording), *archives]
